@@ -1,0 +1,108 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "cli/progress_line.h"
+#include "nnferry/nnferry.h"
+#include "nnferry/passes/interface.h"
+
+namespace nnferry::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+volatile std::sig_atomic_t pending_signal = 0;
+
+/// Once output is being written, the first interruption only asks for a stop, so that it is cleared away.
+void defer_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { pending_signal = signal; };
+  action.sa_flags = SA_RESETHAND;
+  for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
+}
+
+void run_convert(const std::string& source, const std::string& out, Options options) {
+  ProgressLine line;
+  bool is_writing = false;
+  options.on_progress = [&](const Progress& progress) {
+    if (pending_signal != 0) fail("interrupted");
+    if (progress.stage == "writing" && !std::exchange(is_writing, true)) defer_signals();
+    line.show(progress);
+  };
+  convert(source, out, options);
+}
+
+std::string check_input_spec(const std::string& text) {
+  try {
+    InputSpec::parse(text);
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void add_model_options(CLI::App& command, std::string& source, Options& options) {
+  command.add_option("SRC", source, "The model: a file, or a folder that holds one")->required()->type_name("");
+  command
+      .add_option_function<std::string>(
+          "--to", [&](const std::string& name) { options.to = parse_target(name); }, "The target format")
+      ->check(CLI::IsMember({"torch", "onnx", "mxnet"}))
+      ->type_name("");
+  command.add_option("--input", options.inputs, "Fix or free an input's dimensions, like image:batch,3,224,224")
+      ->check(check_input_spec)
+      ->allow_extra_args(false)
+      ->type_name("NAME:DIMS[:DTYPE]");
+  command.add_option("--output", options.outputs, "Cut the graph at this value")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Converts trained neural networks: exactly, or not at all.", "nnferry");
+  app.set_version_flag("--version", "nnferry " + std::string(version()));
+  app.require_subcommand(1);
+  std::string source;
+  std::string out;
+  Options options;
+  bool as_json = false;
+
+  CLI::App& convert_command = *app.add_subcommand("convert", "Convert a model");
+  add_model_options(convert_command, source, options);
+  convert_command.add_option("-o,--out", out, "Where to write it")->required()->type_name("OUT");
+  convert_command.add_flag("--force", options.force, "Replace what an earlier conversion wrote");
+  convert_command.callback([&] { run_convert(source, out, options); });
+
+  CLI::App& inspect_command =
+      *app.add_subcommand("inspect", "Describe a model, and list all that a target would refuse");
+  add_model_options(inspect_command, source, options);
+  inspect_command.add_flag("--json", as_json, "Print JSON");
+  inspect_command.callback([&] {
+    const Report report = inspect(source, options);
+    fmt::print("{}", as_json ? to_json(report) : to_text(report));
+  });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace nnferry::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file size is an error that we can clean up after.
+  try {
+    return nnferry::cli::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("error: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    if (nnferry::cli::pending_signal != 0) std::raise(nnferry::cli::pending_signal);
+    std::fprintf(stderr, "error: %s\n", error.what());
+  }
+  return nnferry::cli::kFailed;
+}

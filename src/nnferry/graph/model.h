@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "nnferry/graph/graph.h"
+
+namespace nnferry {
+
+/// Each domain's opset. The default domain is the empty string.
+using Opsets = std::map<std::string, int>;
+
+/// An operator that is defined by other operators.
+struct Function {
+  std::string domain;
+  std::string name;
+  std::string overload;
+  Strings parameters;  ///< The attributes that have no default.
+  Attributes defaults;
+  Opsets opsets;
+  std::shared_ptr<Graph> body;
+};
+
+struct Model {
+  std::string format;  ///< Of the file that it was read from.
+  std::string producer;
+  std::string producer_version;
+  std::int64_t ir_version = 0;
+  Opsets opsets;
+  Metadata metadata;
+  std::shared_ptr<Graph> graph;
+  std::vector<Function> functions;
+  Strings files;  ///< Every file that it was read from, and that its weights still live in.
+};
+
+}  // namespace nnferry

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+#include "nnferry/graph/bytes.h"
+
+namespace nnferry {
+
+/// An open file, read and written by position, so that threads can share it. Errors name its path.
+class File {
+ public:
+  static File open(const std::filesystem::path& path);
+  /// Fails if the file exists.
+  static File create(const std::filesystem::path& path);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  /// Fails unless it is a regular file.
+  [[nodiscard]] std::int64_t size() const;
+  void read(std::int64_t offset, std::span<std::byte> out) const;
+  void write(std::int64_t offset, std::span<const std::byte> data) const;
+  /// Sets disk space aside, which finds a full disk early and makes the writes cheaper.
+  void reserve(std::int64_t size) const;
+  /// Copies inside the kernel. Returns false where these two files do not allow that.
+  [[nodiscard]] bool copy_from(const FilePosition& from, std::int64_t offset, std::int64_t size) const;
+  /// Reports the errors that some file systems keep until now.
+  void close();
+
+ private:
+  File(const std::filesystem::path& path, int flags, const char* verb);
+  [[noreturn]] void fail_to(const char* verb) const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+/// The contents of a file, which stay on disk. It is open only during a read, so a model may have thousands.
+Bytes file_bytes(const std::filesystem::path& path);
+
+}  // namespace nnferry

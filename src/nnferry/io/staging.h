@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace nnferry {
+
+/// A hidden folder beside a destination, in which output is written before it is renamed into place.
+/// Whatever is still in it at the end is removed.
+class Staging {
+ public:
+  /// Makes the destination's parent folders, and removes them again unless output arrives.
+  explicit Staging(const std::filesystem::path& destination);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  /// Where to write the new files.
+  [[nodiscard]] std::filesystem::path folder() const { return root_ / "new"; }
+
+  /// Renames the whole folder to `destination`, which must not exist.
+  void publish_folder(const std::filesystem::path& destination) const;
+
+  /// Replaces the files `names` in `target` by the staged ones; a name that was not staged is just removed.
+  /// The first name is the graph's: it leaves first and arrives last, so that it never stands beside the wrong
+  /// weights. If a step fails, the old files are put back.
+  void publish_files(const std::filesystem::path& target, const std::vector<std::string>& names);
+
+ private:
+  std::filesystem::path root_;
+  std::vector<std::filesystem::path> made_parents_;  ///< Innermost first.
+  bool holds_old_files_ = false;
+};
+
+/// Throws if replacing `path` would take away one of the model's own `sources`.
+void protect_sources(const std::filesystem::path& path, const std::vector<std::string>& sources);
+
+/// Whether anything stands at `path`, even a link that leads nowhere.
+bool is_occupied(const std::filesystem::path& path);
+
+}  // namespace nnferry

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "nnferry/graph/error.h"
+
+/// The library's public interface. Failures are thrown as `Error`; a `Refusal` is one that lists a model's problems.
+namespace nnferry {
+
+std::string_view version();
+
+enum class Target : std::uint8_t { Torch, Onnx, Mxnet };
+
+/// From `torch`, `onnx` or `mxnet`.
+Target parse_target(std::string_view name);
+
+struct Progress {
+  std::string_view stage;  ///< `reading`, `converting` or `writing`.
+  std::int64_t done = 0;
+  std::int64_t total = 0;  ///< In bytes; 0 in a stage that cannot tell.
+};
+
+struct Options {
+  /// Without it, an output path that ends in `.onnx` means ONNX, and any other PyTorch.
+  std::optional<Target> to;
+  /// Each is `NAME:DIMS[:DTYPE]`, and fixes or frees the dimensions of one input.
+  std::vector<std::string> inputs;
+  /// The values to cut the graph at, in place of its outputs.
+  std::vector<std::string> outputs;
+  /// Replace what an earlier conversion wrote.
+  bool force = false;
+  /// Called on the converting thread. It may throw to cancel.
+  std::function<void(const Progress&)> on_progress;
+};
+
+/// Converts the model in the file or folder `source`. If this throws, `out` is as it was.
+void convert(const std::filesystem::path& source, const std::filesystem::path& out, const Options& options = {});
+
+struct ValueReport {
+  std::string name;
+  std::string type;   ///< Like `float32[batch,3,?,?]`.
+  std::string dtype;  ///< Empty unless it is a tensor.
+  /// Each is a number, a free dimension's name, or `?`. Empty if the rank is unknown.
+  std::optional<std::vector<std::string>> shape;
+};
+
+struct Report {
+  std::string format;
+  std::string producer;
+  std::int64_t ir_version = 0;
+  std::map<std::string, int> opsets;
+  std::vector<ValueReport> inputs;
+  std::vector<ValueReport> outputs;              ///< As inferred, not as declared.
+  std::map<std::string, std::size_t> operators;  ///< Counted in subgraphs too.
+  std::size_t tensor_count = 0;
+  std::int64_t weight_bytes = 0;  ///< Of all tensors that the file stores.
+  std::string target;
+  std::vector<Problem> problems;  ///< Why a conversion to the target would be refused.
+};
+
+/// Describes a model, and tries converting it without writing anything.
+Report inspect(const std::filesystem::path& source, const Options& options = {});
+
+std::string to_text(const Report& report);
+std::string to_json(const Report& report);
+
+}  // namespace nnferry

@@ -1,0 +1,61 @@
+#include "nnferry/onnx/exporter_hints.h"
+
+#include <algorithm>
+#include <cctype>
+#include <string_view>
+
+namespace nnferry::onnx_format {
+namespace {
+
+Strings split(std::string_view text, char separator) {
+  Strings parts;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(separator, start), text.size());
+    if (end > start) parts.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+Strings scope_of(const Origin& origin) {
+  for (const auto& [key, value] : origin.metadata) {
+    if (key != "pkg.torch.onnx.name_scopes") continue;
+    // Like ['', 'encoder', 'encoder.layer.0', 'linear']: the paths of the modules, then the node's own name.
+    Strings entries = split(value, '\'');
+    std::erase_if(entries, [](const std::string& entry) { return entry.find_first_of("[],") != std::string::npos; });
+    return entries.size() < 2 ? Strings{} : split(entries[entries.size() - 2], '.');
+  }
+  // Like /encoder/layer.0/MatMul from PyTorch, or model/dense/MatMul from TensorFlow.
+  Strings scope = split(origin.name, '/');
+  if (!scope.empty()) scope.pop_back();
+  return scope;
+}
+
+/// PyTorch's exporters keep a tensor's key in the state dict as its name unless they changed the tensor. The names
+/// that they make up are numbers or like `onnx::MatMul_7`; the dynamo exporter's are like `val_7` or `permute`.
+bool is_state_dict_key(std::string_view name, bool is_dynamo) {
+  const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
+  if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0) return false;
+  return std::ranges::all_of(name, is_allowed) && (!is_dynamo || name.find('.') != std::string_view::npos);
+}
+
+}  // namespace
+
+void read_exporter_hints(Model& model) {
+  bool is_dynamo = false;
+  for_each_node(*model.graph, [&](Node& node) {
+    is_dynamo = is_dynamo || node.origin->name.starts_with("node_");
+    Strings scope = scope_of(*node.origin);
+    if (scope.empty()) return;
+    auto origin = std::make_shared<Origin>(*node.origin);
+    origin->scope = std::move(scope);
+    node.origin = std::move(origin);
+  });
+  if (model.producer != "pytorch") return;
+  for (Value& value : model.graph->values()) {
+    if (value.constant && value.role == Role::Unstated && is_state_dict_key(value.name, is_dynamo))
+      value.role = Role::State;
+  }
+}
+
+}  // namespace nnferry::onnx_format

@@ -1,0 +1,187 @@
+#include "nnferry/onnx/skeleton.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "nnferry/graph/error.h"
+#include "nnferry/graph/limits.h"
+
+namespace nnferry::onnx_format {
+namespace {
+
+/// A field below this size is copied as it is, with whatever tensors it holds.
+constexpr std::int64_t kLargeField = 1024;
+constexpr std::int64_t kWindowBytes = 16 << 10;
+
+enum class Message : std::uint8_t { Model, Function, Graph, Node, Attribute, Tensor };
+enum WireType : std::uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+struct Nesting {
+  Message outer;
+  std::uint64_t field;
+  Message inner;
+};
+
+// The fields of onnx.proto through which a tensor can be reached.
+constexpr auto kNestings = std::to_array<Nesting>({
+    {Message::Model, 7, Message::Graph},
+    {Message::Model, 25, Message::Function},
+    {Message::Function, 7, Message::Node},
+    {Message::Function, 11, Message::Attribute},
+    {Message::Graph, 1, Message::Node},
+    {Message::Graph, 5, Message::Tensor},
+    {Message::Node, 5, Message::Attribute},
+    {Message::Attribute, 5, Message::Tensor},
+    {Message::Attribute, 6, Message::Graph},
+    {Message::Attribute, 10, Message::Tensor},
+});
+
+/// `float_data`, `raw_data` and `double_data`: each holds plain little-endian elements.
+bool is_tensor_data(std::uint64_t field) { return field == 4 || field == 9 || field == 10; }
+
+void append_varint(std::string& out, std::uint64_t value) {
+  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
+  out += static_cast<char>(value);
+}
+
+void append_field(std::string& out, std::uint64_t field, std::string_view payload) {
+  append_varint(out, (field << 3) | kDelimited);
+  append_varint(out, payload.size());
+  out += payload;
+}
+
+void append_external_data(std::string& tensor, std::int64_t offset, std::int64_t length) {
+  const auto append_entry = [&](std::string_view key, std::string_view value) {
+    std::string entry;
+    append_field(entry, 1, key);
+    append_field(entry, 2, value);
+    append_field(tensor, 13, entry);
+  };
+  append_entry("location", kOwnFile);
+  append_entry("offset", std::to_string(offset));
+  append_entry("length", std::to_string(length));
+  append_varint(tensor, (14 << 3) | kVarint);  // data_location = EXTERNAL
+  append_varint(tensor, 1);
+}
+
+class Walker {
+ public:
+  explicit Walker(const ByteSource& source) : source_(&source) {}
+
+  std::string walk(Message message, std::int64_t end, int depth) {
+    if (depth > 3 * (limits::kNesting + 2)) fail("subgraphs are nested more than {} deep", limits::kNesting);
+    std::string out;
+    struct Data {
+      std::uint64_t tag;
+      std::int64_t offset;
+      std::int64_t length;
+    };
+    std::vector<Data> data;
+    while (position_ < end) {
+      const std::uint64_t tag = varint();
+      const std::uint64_t field = tag >> 3;
+      if ((tag & 7) != kDelimited) {
+        copy_scalar(tag, out);
+        continue;
+      }
+      const std::int64_t length = payload_length(end);
+      const auto* nesting = std::ranges::find_if(
+          kNestings, [&](const Nesting& each) { return each.outer == message && each.field == field; });
+      if (message == Message::Tensor && is_tensor_data(field)) {
+        if (length > 0) data.push_back({tag, position_, length});
+        position_ += length;
+      } else if (length >= kLargeField && nesting != kNestings.end()) {
+        append_field(out, field, walk(nesting->inner, position_ + length, depth + 1));
+      } else {
+        copy_delimited(tag, length, out);
+      }
+    }
+    if (position_ != end) damaged();
+    if (data.size() == 1) {
+      append_external_data(out, data[0].offset, data[0].length);
+    } else {
+      // Protobuf lets a writer split a list of numbers into several fields. Those have to be loaded.
+      for (const Data& part : data) {
+        position_ = part.offset;
+        copy_delimited(part.tag, part.length, out);
+      }
+      position_ = end;
+    }
+    return out;
+  }
+
+ private:
+  [[noreturn]] void damaged() const { fail("the file is damaged near byte {}", position_); }
+
+  void need(std::uint64_t count) const {
+    if (std::cmp_greater(count, source_->size() - position_)) {
+      fail("the file is cut short: it has {} bytes, but its contents need at least {}", source_->size(),
+           static_cast<std::uint64_t>(position_) + std::min(count, std::uint64_t{1} << 62));
+    }
+  }
+
+  /// The next bytes: at least one, and at most `most`.
+  std::string_view take(std::int64_t most) {
+    need(1);
+    if (position_ < window_start_ || position_ >= window_start_ + std::ssize(window_)) {
+      window_start_ = position_;
+      window_.resize(static_cast<std::size_t>(std::min(kWindowBytes, source_->size() - position_)));
+      source_->read(position_, std::as_writable_bytes(std::span(window_)));
+    }
+    const std::string_view bytes = std::string_view(window_).substr(static_cast<std::size_t>(position_ - window_start_),
+                                                                    static_cast<std::size_t>(most));
+    position_ += std::ssize(bytes);
+    return bytes;
+  }
+
+  std::uint64_t varint() {
+    std::uint64_t value = 0;
+    for (int shift = 0; shift < 64; shift += 7) {
+      const auto byte = static_cast<std::uint8_t>(take(1)[0]);
+      value |= std::uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return value;
+    }
+    damaged();
+  }
+
+  std::int64_t payload_length(std::int64_t end) {
+    const std::uint64_t length = varint();
+    need(length);
+    if (std::cmp_greater(length, end - position_)) damaged();
+    return static_cast<std::int64_t>(length);
+  }
+
+  void copy(std::int64_t count, std::string& out) {
+    for (const std::int64_t end = position_ + count; position_ < end;) out += take(end - position_);
+  }
+
+  void copy_delimited(std::uint64_t tag, std::int64_t length, std::string& out) {
+    append_varint(out, tag);
+    append_varint(out, static_cast<std::uint64_t>(length));
+    copy(length, out);
+  }
+
+  void copy_scalar(std::uint64_t tag, std::string& out) {
+    if (tag < 8) damaged();
+    append_varint(out, tag);
+    switch (tag & 7) {
+      case kVarint: append_varint(out, varint()); break;
+      case kFixed64: copy(8, out); break;
+      case kFixed32: copy(4, out); break;
+      default: damaged();
+    }
+  }
+
+  const ByteSource* source_;
+  std::int64_t position_ = 0;
+  std::string window_;
+  std::int64_t window_start_ = 0;
+};
+
+}  // namespace
+
+std::string read_skeleton(const ByteSource& model) { return Walker(model).walk(Message::Model, model.size(), 0); }
+
+}  // namespace nnferry::onnx_format

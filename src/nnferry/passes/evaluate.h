@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "nnferry/graph/graph.h"
+
+namespace nnferry {
+
+/// The outputs of a node whose inputs are small constants and whose types are inferred. Empty unless the results
+/// are small, and are the same on every machine: no transcendental functions, and no undefined integer results.
+std::optional<std::vector<Tensor>> evaluate(const Node& node);
+
+}  // namespace nnferry

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "nnferry/graph/graph.h"
+
+namespace nnferry {
+
+/// Replaces a node whose types are inferred by constants, by views of weights, or by its own input, where it can.
+/// Returns whether the node is gone. It never evaluates a weight, and never makes a large tensor of small ones.
+bool fold(Node& node);
+
+}  // namespace nnferry

@@ -1,0 +1,94 @@
+#include "nnferry/passes/interface.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <unordered_map>
+
+#include "nnferry/passes/cleanup.h"
+
+namespace nnferry {
+namespace {
+
+Dim parse_dim(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  if (text == "?" || text == "-1") return Dim::size();
+  if (!text.empty() && (std::isalpha(static_cast<unsigned char>(text[0])) != 0 || text[0] == '_')) {
+    return Dim::size(std::string(text));
+  }
+  std::int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 0) {
+    fail("'{}' is neither a size nor a name", printable(text));
+  }
+  return size;
+}
+
+}  // namespace
+
+InputSpec InputSpec::parse(std::string_view text) {
+  InputSpec spec;
+  if (std::ranges::count(text, ':') >= 2) {
+    spec.dtype = dtype_from_name(text.substr(text.rfind(':') + 1));
+    if (spec.dtype) text = text.substr(0, text.rfind(':'));
+  }
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || colon == 0) {
+    fail("'{}' is not of the form NAME:DIMS[:DTYPE], like image:batch,3,224,224", printable(text));
+  }
+  spec.name = text.substr(0, colon);
+  const std::string_view dims = text.substr(colon + 1);
+  for (std::size_t start = 0; !dims.empty() && start <= dims.size();) {
+    const std::size_t end = std::min(dims.find(',', start), dims.size());
+    spec.shape.push_back(parse_dim(dims.substr(start, end - start)));
+    start = end + 1;
+  }
+  return spec;
+}
+
+void override_inputs(Graph& graph, const std::vector<InputSpec>& specs) {
+  for (const InputSpec& spec : specs) {
+    const auto found = std::ranges::find(graph.inputs, spec.name, &Value::name);
+    if (found == graph.inputs.end()) {
+      Strings names;
+      for (const Value* input : graph.inputs) names.push_back(printable(input->name));
+      fail("the model has no input '{}'; its inputs are: {}", printable(spec.name), fmt::join(names, ", "));
+    }
+    Type& type = (*found)->type;
+    const Type given = Type::tensor(spec.dtype.value_or(type.dtype), spec.shape);
+    if ((!type.is_tensor() && type.kind != Type::Kind::Unknown) || (type.shape && type.rank() != given.rank()) ||
+        (type.dtype != DType::Undefined && type.dtype != given.dtype)) {
+      fail("input '{}' is {}, so it cannot be {}", printable(spec.name), printable(type.to_string()),
+           printable(given.to_string()));
+    }
+    type = given;
+  }
+}
+
+void select_outputs(Graph& graph, const Strings& names) {
+  if (names.empty()) return;
+  std::unordered_map<std::string_view, Value*> values;
+  for (Value& value : graph.values()) values[value.name] = &value;
+  const std::vector<Port> ports = graph.ports();
+  for (std::size_t i = 0; i < ports.size(); ++i) values[ports[i].name] = graph.outputs()[i];
+
+  graph.clear_outputs();
+  for (const std::string& name : names) {
+    const auto found = values.find(name);
+    if (found == values.end() || name.empty()) {
+      const auto node = std::ranges::find(graph.nodes(), name, [](const Node& each) { return each.origin->name; });
+      if (node == graph.nodes().end() || node->output() == nullptr)
+        fail("the model has no value '{}'", printable(name));
+      fail("'{}' is a node, not a value; its first output is '{}'", printable(name), printable(node->output()->name));
+    }
+    const auto port = std::ranges::find(ports, name, &Port::name);
+    graph.add_output(found->second, port != ports.end() ? *port : Port{name, {}});
+  }
+  remove_dead_nodes(graph);
+  std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
+}
+
+}  // namespace nnferry

@@ -1,0 +1,84 @@
+#include "nnferry/passes/opset/steps.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "nnferry/graph/builder.h"
+#include "nnferry/schema/schema.h"
+
+namespace nnferry::opset {
+namespace {
+
+Value* as_input(Node& node, const AttributeValue& value, const MovedAttribute& moved) {
+  Builder b(node);
+  if (const auto* list = std::get_if<Ints>(&value)) return b.ints(*list);
+  if (const auto* list = std::get_if<Floats>(&value))
+    return b.constant(Tensor::from_floats(moved.dtype, {std::ssize(*list)}, *list));
+  if (const auto* number = std::get_if<std::int64_t>(&value)) {
+    return b.constant(Tensor::from_ints(moved.dtype, node.is("TopK") ? Ints{1} : Ints{}, {*number}));
+  }
+  const auto number = node.attributes.require<double>(moved.name);
+  return moved.dtype == DType::Undefined ? b.scalar_like(&node.required_input(0), number)
+                                         : b.scalar(moved.dtype, number);
+}
+
+}  // namespace
+
+void StepTable::add(std::string_view op, int version, Rewrite up) {
+  std::vector<Step>& list = steps_[std::string(op)];
+  list.insert(std::ranges::upper_bound(list, version, {}, &Step::version), {version, std::move(up)});
+}
+
+void StepTable::add(std::initializer_list<std::string_view> ops, int version, const Rewrite& up) {
+  for (const std::string_view op : ops) add(op, version, up);
+}
+
+void StepTable::move_to_inputs(std::initializer_list<std::string_view> ops, int version,
+                               const std::vector<MovedAttribute>& moved) {
+  add(ops, version, [moved](Node& node) {
+    for (const MovedAttribute& each : moved) {
+      if (const AttributeValue* value = node.attributes.find(each.name))
+        node.set_input(each.slot, as_input(node, *value, each));
+      node.attributes.erase(each.name);
+    }
+  });
+}
+
+void StepTable::retire(std::string_view op, Rewrite replace) { add(op, Node::kNewest, std::move(replace)); }
+
+const Step* StepTable::next(const Node& node) const {
+  const auto found = steps_.find(node.full_name());
+  if (found == steps_.end()) return nullptr;
+  const auto step = std::ranges::upper_bound(found->second, node.version, {}, &Step::version);
+  return step == found->second.end() ? nullptr : &*step;
+}
+
+const StepTable& steps() {
+  static const StepTable kTable = [] {
+    StepTable table;
+    add_attribute_steps(table);
+    add_meaning_steps(table);
+    add_resize_steps(table);
+    return table;
+  }();
+  return kTable;
+}
+
+bool step_up(Node& node) {
+  if (node.version == Node::kNewest) return false;
+  const std::optional<int> newest = schema::newest_opset(node.domain);
+  if (newest && node.version > *newest)
+    fail("opset {} is newer than {}, the newest that nnferry knows", node.version, *newest);
+  if (node.version < 6) node.attributes.erase("consumed_inputs");  // A hint on memory that every operator once took.
+
+  const Step* step = steps().next(node);
+  if (step == nullptr) {
+    if (newest) node.version = Node::kNewest;
+    return false;
+  }
+  node.version = step->version;
+  step->up(node);
+  return true;
+}
+
+}  // namespace nnferry::opset

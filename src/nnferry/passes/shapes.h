@@ -1,0 +1,12 @@
+#pragma once
+
+#include "nnferry/graph/graph.h"
+#include "nnferry/passes/symbols.h"
+
+namespace nnferry {
+
+/// Improves on the shapes that ONNX's inference gave the node's outputs, with arithmetic on symbols and with the
+/// tracked elements of its inputs.
+void refine_shapes(Node& node, Symbols& symbols);
+
+}  // namespace nnferry

@@ -1,0 +1,175 @@
+#include "nnferry/passes/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "nnferry/graph/views.h"
+
+namespace nnferry {
+namespace {
+
+/// What an operator does with each input, one letter for each. The last letter holds for any further inputs.
+///   d  computes with it, and passes a gradient back
+///   w  uses it as a layer's weight
+///   v  only rearranges or converts it
+///   c  decides by it, or reads it as an angle: this ends the data's way, as an output of the model would
+///   -  takes a setting or a statistic from it, or only its shape
+char usage(const Node& node, std::size_t slot) {
+  static const std::unordered_map<std::string_view, std::string_view> kUsages = [] {
+    std::unordered_map<std::string_view, std::string_view> table;
+    const auto add = [&](std::string_view letters, std::initializer_list<std::string_view> ops) {
+      for (const std::string_view op : ops) table[op] = letters;
+    };
+    add("dw", {"Conv", "ConvTranspose", "FusedConv", "Gemm", "MatMul", "FusedMatMul", "PRelu", "InstanceNormalization",
+               "LayerNormalization", "GroupNormalization", "RMSNormalization", "SimplifiedLayerNormalization"});
+    add("dww-", {"BatchNormalization"});
+    add("dwww-ddw", {"LSTM", "GRU", "RNN"});
+    add("dwdwd", {"DeformConv"});
+    add("v-",
+        {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "CastLike", "Slice", "Split"});
+    add("d-", {"Clip", "Pad", "Resize", "Upsample", "Dropout", "Pow", "QuantizeLinear", "DequantizeLinear", "RoiAlign",
+               "MaxRoiPool", "STFT", "RotaryEmbedding", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"});
+    add("c", {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax", "ArgMin", "Floor", "Ceil", "Round",
+              "Sign", "IsNaN", "IsInf", "NonZero", "Hardmax", "Sin", "Cos"});
+    add("cc-", {"NonMaxSuppression"});
+    add("c-", {"QLinearConv", "QLinearMatMul"});
+    add("-", {"Shape", "Size", "Range", "OneHot", "EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli",
+              "MelWeightMatrix"});
+    return table;
+  }();
+  if (node.is("Cast") && !is_trainable(static_cast<DType>(node.attributes.integer("to", 0)))) return 'c';
+  const auto found = kUsages.find(node.op);
+  return found == kUsages.end() ? 'd' : found->second[std::min(slot, found->second.size() - 1)];
+}
+
+/// How a value bears on the model's results, in rising order.
+enum class Reach : std::uint8_t { None, Data, Layer };
+
+/// The distinct values of a tensor, up to three. A trained weight shows three within its first few elements.
+Floats distinct_values(const Tensor& tensor) {
+  const Tensor flat = tensor.reshaped({tensor.size()});
+  Floats seen;
+  for (std::int64_t begin = 0, step = 16; begin < flat.size();
+       begin += step, step = std::min<std::int64_t>(step * 4, 65536)) {
+    for (const double value : view::slice(flat, 0, begin, std::min(begin + step, flat.size())).floats()) {
+      if (std::ranges::count(seen, value) == 0) seen.push_back(value);
+      if (seen.size() == 3) return seen;
+    }
+  }
+  return seen;
+}
+
+bool is_mask(const Value& value) {
+  Floats seen = distinct_values(*value.constant);
+  constexpr double kHuge = 1e4;
+  if (std::ranges::any_of(seen, [](double each) { return !(std::abs(each) < kHuge); })) return true;
+  std::ranges::sort(seen);
+  if (seen.size() == 2) return seen == Floats{0, 1} || (seen[0] <= -100 && seen[1] == 0);
+  // One that masks nothing, or a state that starts at zero, is told by where it goes.
+  return seen == Floats{0} && std::ranges::all_of(value.uses(), [](const Use& use) {
+           const Node* after = use.node->output() != nullptr ? use.node->output()->sole_user() : nullptr;
+           if (use.node->is("Add"))
+             return after != nullptr && after->is("Softmax") && use.node->input(use.slot)->constant->rank() > 2;
+           return use.node->is("LSTM") || use.node->is("GRU") || use.node->is("RNN") || use.node->is("Where") ||
+                  use.node->is("Loop") || use.node->is("Scan") || use.node->is("Max") || use.node->is("Min") ||
+                  (use.slot == 0 && use.node->op.starts_with("Scatter"));
+         });
+}
+
+/// The mean or deviation of each colour, by which an image is normalised on its way in.
+bool is_colour_statistic(const Value& value) {
+  return value.constant->size() <= 4 && value.constant->rank() >= 3 &&
+         std::ranges::all_of(value.uses(), [](const Use& use) {
+           return (use.node->is("Sub") || use.node->is("Div")) && use.slot == 1;
+         });
+}
+
+class WeightFinder {
+ public:
+  void run(Graph& graph) {
+    for (const Value* input : graph.inputs) {
+      if (!input->type.is_tensor() || is_float(input->type.dtype)) carries_data_.insert(input);
+    }
+    for_each_node(graph, [this](const Node& node) { follow_data(node); });
+    follow_reach(graph);
+    for_each_graph(graph, [this](Graph& each) {
+      for (Value& value : each.values()) value.is_weight = value.constant && is_weight(value);
+    });
+  }
+
+ private:
+  /// Data is what comes from a float input or from a table of floats, as opposed to sizes and positions.
+  void follow_data(const Node& node) {
+    bool carries = !node.subgraphs().empty();
+    for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
+      const Value* input = node.input(slot);
+      const bool is_table = input != nullptr && node.is("Gather") && input->constant && is_float(input->type.dtype);
+      carries = carries || is_table || (carries_data_.contains(input) && usage(node, slot) != '-');
+    }
+    if (!carries) return;
+    for (const Value* output : node.outputs()) {
+      if (output != nullptr) carries_data_.insert(output);
+    }
+    for (const Graph* inner : node.subgraphs()) carries_data_.insert(inner->inputs.begin(), inner->inputs.end());
+  }
+
+  void follow_reach(Graph& graph) {
+    for (const Value* output : graph.outputs()) {
+      if (output != nullptr && !output->constant) raise(output, Reach::Data);
+    }
+    for (const Node* node = graph.last(); node != nullptr; node = node->previous()) {
+      Reach results = Reach::None;
+      for (const Value* output : node->outputs()) results = std::max(results, reach(output));
+      for (Graph* inner : node->subgraphs()) follow_reach(*inner);
+      for (std::size_t slot = 0; slot < node->inputs().size(); ++slot) {
+        const Value* input = node->input(slot);
+        const char letter = usage(*node, slot);
+        if (letter == 'c' && carries_data_.contains(input)) raise(input, Reach::Data);
+        if (input == nullptr || results == Reach::None) continue;
+        if (letter == 'v') raise(input, results);
+        if (letter == 'w') raise(input, Reach::Layer);
+        if (letter == 'd') raise(input, is_bias(*node, slot) ? Reach::Layer : Reach::Data);
+      }
+    }
+  }
+
+  /// Tells the bias of a linear layer with a single output from a plain number.
+  static bool is_bias(const Node& node, std::size_t slot) {
+    const Value* other = node.is("Add") && slot < 2 ? node.input(1 - slot) : nullptr;
+    const Node* product = other != nullptr ? other->producer() : nullptr;
+    if (product == nullptr || !product->is("MatMul") || product->input(1) == nullptr) return false;
+    const std::optional<Tensor>& weight = product->input(1)->constant;
+    const Value* bias = node.input(slot);
+    return weight && weight->rank() == 2 && bias->constant && bias->constant->dims() == Ints{weight->dims()[1]};
+  }
+
+  [[nodiscard]] bool is_weight(const Value& value) const {
+    const Tensor& tensor = *value.constant;
+    if (!is_trainable(tensor.dtype()) || tensor.size() == 0 || reach(&value) == Reach::None) return false;
+    if (value.role == Role::Parameter || value.role == Role::Buffer) return value.role == Role::Parameter;
+    if (reach(&value) == Reach::Layer) return true;
+    if (tensor.size() == 1) return value.role == Role::State;
+    return !is_mask(value) && !is_colour_statistic(value);
+  }
+
+  [[nodiscard]] Reach reach(const Value* value) const {
+    const auto found = reach_.find(value);
+    return found == reach_.end() ? Reach::None : found->second;
+  }
+
+  void raise(const Value* value, Reach least) {
+    Reach& known = reach_[value];
+    known = std::max(known, least);
+  }
+
+  std::unordered_set<const Value*> carries_data_;
+  std::unordered_map<const Value*, Reach> reach_;
+};
+
+}  // namespace
+
+void mark_weights(Graph& graph) { WeightFinder().run(graph); }
+
+}  // namespace nnferry

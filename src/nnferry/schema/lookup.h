@@ -1,0 +1,14 @@
+#pragma once
+
+#include <onnx/defs/schema.h>
+
+#include "nnferry/graph/graph.h"
+
+namespace nnferry::schema {
+
+/// Null for an operator that ONNX does not define at the node's version.
+inline const onnx::OpSchema* schema_of(const Node& node) {
+  return onnx::OpSchemaRegistry::Schema(node.op, node.version, node.domain);
+}
+
+}  // namespace nnferry::schema

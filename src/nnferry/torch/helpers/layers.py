@@ -1,0 +1,85 @@
+"""Layers and normalisations that PyTorch lacks in ONNX's form."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class TransposedLinear(nn.Module):
+    """A linear layer whose weight is laid out as [inputs, outputs], as GPT-2's are."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        bias: bool = True,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(inputs, outputs, dtype=dtype))
+        self.bias = nn.Parameter(torch.zeros(outputs, dtype=dtype)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight.T, self.bias)
+
+
+def batch_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
+) -> Tensor:
+    shape = (-1,) + (1,) * (x.ndim - 2)
+    factor = scale * torch.rsqrt(variance + eps)
+    return ((x - mean.reshape(shape)) * factor.reshape(shape) + bias.reshape(shape)).to(
+        x.dtype
+    )
+
+
+def batch_norm_training(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    eps: float,
+    momentum: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalises by the batch's own statistics, and returns the updated running ones too."""
+    axes = (0, *range(2, x.ndim))
+    new_variance, new_mean = torch.var_mean(x, axes, correction=0)
+    return (
+        batch_norm(x, scale, bias, new_mean, new_variance, eps),
+        torch.lerp(new_mean.to(mean.dtype), mean, momentum),
+        torch.lerp(new_variance.to(variance.dtype), variance, momentum),
+    )
+
+
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None,
+    axis: int,
+    eps: float,
+    stash: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the mean and the inverse deviation too. The scale and the bias may be broadcast."""
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    variance, mean = torch.var_mean(wide, axes, correction=0, keepdim=True)
+    inverse = torch.rsqrt(variance + eps)
+    y = ((wide - mean) * inverse).to(x.dtype) * scale
+    return y if bias is None else y + bias, mean.to(stash), inverse.to(stash)
+
+
+def local_response_norm(
+    x: Tensor, size: int, alpha: float, beta: float, bias: float
+) -> Tensor:
+    # PyTorch's own centres an even window on the other side.
+    squares = F.pad(x.square().movedim(1, -1), ((size - 1) // 2, size // 2))
+    return (
+        x / (bias + alpha * squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)) ** beta
+    )
+
+
+def lp_normalize(x: Tensor, p: int, axis: int) -> Tensor:
+    norm = torch.linalg.vector_norm(x, p, axis, keepdim=True)
+    normalized: Tensor = x / torch.where(norm == 0, 1, norm)
+    return normalized

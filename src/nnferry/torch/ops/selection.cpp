@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <limits>
+
+#include "nnferry/passes/rearrange.h"
+#include "nnferry/torch/indexing.h"
+#include "nnferry/torch/op.h"
+#include "nnferry/torch/state.h"
+
+namespace nnferry::pytorch {
+namespace {
+
+using enum Elements;
+
+/// The axis in the form that makes the shortest subscript.
+std::int64_t short_axis(const Op& op, std::int64_t axis) {
+  if (!op.rank()) return axis;
+  axis = normalize_axis(axis, op.known_rank());
+  return axis >= 2 && axis == op.known_rank() - 1 ? -1 : axis;
+}
+
+void convert_slice(Op& op) {
+  const std::optional<Ints> axes = slice_axes(op.node());
+  const std::optional<Ints> steps = op.has(4) || !axes ? op.constant_ints(4) : Ints(axes->size(), 1);
+  // PyTorch's slices cannot go backwards.
+  const bool is_plain = axes && steps && std::ranges::all_of(*steps, [](std::int64_t step) { return step > 0; });
+  const std::optional<Exprs> starts = is_plain ? op.items(1) : std::nullopt;
+  const std::optional<Exprs> ends = is_plain ? op.items(2) : std::nullopt;
+  if (!axes || !steps || !starts || !ends || starts->size() != axes->size() || ends->size() != axes->size() ||
+      steps->size() != axes->size()) {
+    op.result(helper("slice_axes", {op.input(), op.list(1), op.list(2), op.list(3), op.list(4)}));
+    return;
+  }
+  constexpr std::int64_t kFar = std::int64_t{1} << 62;  // PyTorch cannot take bounds beyond it.
+  std::map<std::int64_t, Expr> indices;
+  for (std::size_t i = 0; i < axes->size(); ++i) {
+    const std::optional<std::int64_t> start = (*starts)[i].as_int();
+    const std::optional<std::int64_t> end = (*ends)[i].as_int();
+    const bool from_start = start && (*start == 0 || *start < -kFar);
+    const bool to_end = end && *end >= op.dim(0, (*axes)[i]).value().value_or(kFar);
+    if (from_start && to_end && (*steps)[i] == 1) continue;
+    indices[short_axis(op, (*axes)[i])] = py::slice(from_start ? Expr() : (*starts)[i], to_end ? Expr() : (*ends)[i],
+                                                    (*steps)[i] == 1 ? Expr() : Expr(std::min((*steps)[i], kFar)));
+  }
+  op.result(subscript(op.input(), indices));
+}
+
+/// Indices that may count from the back, as an int64 tensor that does not.
+Expr wrapped_indices(Op& op, std::size_t slot, const Expr& size) {
+  const Expr indices = op.dtype(slot) == DType::Int64 ? op.input(slot) : op.input(slot).method("long");
+  const std::optional<Ints> known = small_dims(op.node().input(slot), 1 << 16) ? op.constant_ints(slot) : std::nullopt;
+  if (known && std::ranges::all_of(*known, [](std::int64_t index) { return index >= 0; })) return indices;
+  return helper("wrap", {indices, size});
+}
+
+void convert_gather(Op& op) {
+  const std::int64_t axis = short_axis(op, op.integer("axis", 0));
+  if (op.is_weight(0) && op.rank() == 2 && axis == 0) {
+    const Ints& dims = op.constant(0)->dims();
+    const Expr constructor = py::nn("Embedding", {dims[0], dims[1], op.layer_dtype(0)});
+    if (const std::optional<Expr> layer = op.layer("embedding", constructor, {{"weight", op.node().input(0)}})) {
+      op.result(layer->call({wrapped_indices(op, 1, dims[0])}));
+      return;
+    }
+  }
+  if (op.rank(1) == 0 && !op.number(1)) {  // PyTorch would read such an index back to the host.
+    op.result(subscript(op.input(), {{axis, op.input(1)[Expr()]}}).method("squeeze", {axis}));
+  } else {
+    op.result(subscript(op.input(), {{axis, op.rank(1) == 0 ? op.scalar(1) : op.input(1)}}));
+  }
+}
+
+void convert_gather_elements(Op& op) {
+  const std::int64_t axis = op.integer("axis", 0);
+  op.result(op.input().method("gather", {axis, wrapped_indices(op, 1, op.size(0, axis))}));
+}
+
+Expr reduction_of(Op& op) {
+  const std::string name = op.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (op.type().dtype == DType::String && name != "none") fail("strings cannot be reduced");
+  if (op.type().dtype == DType::UInt64 && name.starts_with('m') && name != "mul")
+    fail("the {} of uint64 is not supported", name);
+  return kw_unless(name == "none", "reduction", py::str(name));
+}
+
+void convert_scatter_elements(Op& op) {
+  const std::int64_t axis = op.integer("axis", 0);
+  const Expr indices = wrapped_indices(op, 1, op.size(0, axis));
+  const Expr reduction = reduction_of(op);
+  op.result(reduction.children().empty() ? op.input().method("scatter", {axis, indices, op.input(2)})
+                                         : helper("scatter", {op.input(), axis, indices, op.input(2), reduction}));
+}
+
+Expr optional_axis(Op& op) {
+  const std::optional<std::int64_t> axis = op.attribute<std::int64_t>("axis");
+  return axis ? Expr(*axis) : Expr();
+}
+
+void convert_tensor_scatter(Op& op) {
+  const bool is_circular = op.choice("mode", {"linear", "circular"}) == "circular";
+  op.result(helper("write_cache", {op.input(0), op.input(1), op.input(2), op.integer("axis", -2), is_circular}));
+}
+
+void convert_unique(Op& op) {
+  const Exprs options{optional_axis(op), op.flag("sorted", true)};
+  const DType dtype = op.dtype();
+  op.results(dtype == DType::String ? helper("unique_strings", {op.input(), options[0], options[1], op.device()})
+                                    : helper("unique", {op.input(), options[0], options[1]}),
+             4);
+}
+
+}  // namespace
+
+void add_selection_ops(Registry& registry) {
+  registry.add("Slice", convert_slice, Moved);
+  registry.add("Gather", convert_gather, Moved);
+  registry.add("GatherElements", convert_gather_elements, Moved);
+  registry.add(
+      "GatherND",
+      [](Op& op) { op.result(helper("gather_nd", {op.input(0), op.input(1), op.integer("batch_dims", 0)})); }, Moved);
+  registry.add("ScatterElements", convert_scatter_elements, Moved);
+  registry.add(
+      "ScatterND",
+      [](Op& op) { op.result(helper("scatter_nd", {op.input(0), op.input(1), op.input(2), reduction_of(op)})); },
+      Moved);
+  registry.add("TensorScatter", convert_tensor_scatter, Moved);
+  registry.add(
+      "Compress", [](Op& op) { op.result(helper("compress", {op.input(0), op.input(1), optional_axis(op)})); }, Moved);
+  registry.add("NonZero", [](Op& op) { op.result(op.input().method("nonzero").attr("T")); }, Moved);
+  registry.add(
+      "OneHot",
+      [](Op& op) { op.result(helper("one_hot", {op.input(0), op.scalar(1), op.input(2), op.integer("axis", -1)})); },
+      Moved);
+  registry.add(
+      "ReverseSequence",
+      [](Op& op) {
+        op.result(helper("reverse_sequence",
+                         {op.input(0), op.input(1), op.integer("batch_axis", 1), op.integer("time_axis", 0)}));
+      },
+      Moved);
+  registry.add("Unique", convert_unique);
+}
+
+}  // namespace nnferry::pytorch

@@ -1,0 +1,62 @@
+#include "nnferry/torch/python/names.h"
+
+#include <sstream>
+
+namespace nnferry::py {
+namespace {
+
+constexpr std::string_view kKeywords =
+    "False None True and as assert async await break class continue def del elif else except finally for from global "
+    "if import in is lambda nonlocal not or pass raise return try while with yield ";
+
+/// Modules, built-ins, and the letters that linters find ambiguous.
+constexpr std::string_view kGlobals =
+    "Any F Image Model Path Tensor ctypes io itertools load load_file math nn np ops re self torch "
+    "abs all any bool dict enumerate float int isinstance len list max min object print range reversed round slice "
+    "sorted str sum super tuple zip I O l";
+
+constexpr std::string_view kModuleAttributes =
+    "T_destination add_module apply bfloat16 buffers call_super_init children code compile cpu cuda double "
+    "dump_patches "
+    "eval extra_repr float forward get_buffer get_extra_state get_parameter get_submodule graph half ipu "
+    "load_state_dict meta modules mtia named_buffers named_children named_modules named_parameters parameters "
+    "recompile register_backward_hook register_buffer register_forward_hook register_forward_pre_hook "
+    "register_full_backward_hook register_full_backward_pre_hook register_load_state_dict_post_hook "
+    "register_load_state_dict_pre_hook register_module register_parameter register_state_dict_post_hook "
+    "register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_memory state_dict tie_weights to "
+    "to_empty train training type xpu zero_grad";
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+}  // namespace
+
+Names::Names(std::string_view reserved) {
+  std::istringstream words(std::string(kKeywords) + std::string(reserved));
+  for (std::string word; words >> word;) taken_.insert(word);
+}
+
+Names Names::for_locals() { return Names(kGlobals); }
+Names Names::for_attributes() { return Names(kModuleAttributes); }
+
+std::string Names::fresh(std::string_view hint, std::string_view fallback) {
+  constexpr std::size_t kLongest = 96;
+  // Only ASCII: Python folds other scripts' look-alikes into one name. No leading underscore: classes mangle those.
+  std::string base;
+  for (const char c : hint.substr(hint.size() - std::min(hint.size(), kLongest))) {
+    if (is_letter(c) || is_digit(c)) {
+      base += c;
+    } else if (!base.empty() && base.back() != '_') {
+      base += '_';
+    }
+  }
+  if (base.ends_with('_')) base.pop_back();
+  if (base.empty()) base = fallback;
+  if (is_digit(base[0])) base = std::string(fallback) + '_' + base;
+
+  std::string candidate = base;
+  while (!taken_.insert(candidate).second) candidate = base + '_' + std::to_string(++last_suffix_[base]);
+  return candidate;
+}
+
+}  // namespace nnferry::py

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace nnferry::py {
+
+/// Makes identifiers out of any text. Each is new in its namespace, and hides nothing that generated code uses.
+class Names {
+ public:
+  static Names for_locals();
+  /// For the attributes of an `nn.Module`.
+  static Names for_attributes();
+
+  /// As close to `hint` as is safe. `fallback` starts the name if the hint cannot.
+  std::string fresh(std::string_view hint, std::string_view fallback);
+  [[nodiscard]] bool is_taken(const std::string& name) const { return taken_.contains(name); }
+
+ private:
+  explicit Names(std::string_view reserved);
+
+  std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int> last_suffix_;
+};
+
+}  // namespace nnferry::py

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "nnferry/torch/python/names.h"
+#include "nnferry/torch/python/statement.h"
+
+/// Turns a function body with one variable for each value into one that a person might write. Each step is linear.
+namespace nnferry::py {
+
+/// Removes assignments whose variables nothing reads. Every expression is taken to be free of side effects.
+void remove_unused(Block& body);
+
+/// Writes a value that only the next statement reads into that statement, as long as the line stays short.
+void inline_temporaries(Block& body);
+
+/// Names the variables. A name is used again once its value is dead, which frees that value; where that would not
+/// happen soon, a `del` is added.
+void name_variables(Block& body, Names& names);
+
+}  // namespace nnferry::py

@@ -1,0 +1,147 @@
+#include "nnferry/torch/state.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "nnferry/graph/limits.h"
+#include "nnferry/graph/views.h"
+#include "nnferry/torch/dtypes.h"
+#include "nnferry/torch/python/printer.h"
+
+namespace nnferry::pytorch {
+namespace {
+
+using Layout = LayerTensor::Layout;
+
+py::Expr self() { return py::name("self"); }
+
+/// Small constants are the same if their contents are. Others are if their bytes come from the same place, as they do
+/// in two calls of a function.
+std::string identity_of(const Tensor& tensor, bool by_content) {
+  const std::string type = fmt::format("{}[{}]", name_of(tensor.dtype()), fmt::join(tensor.dims(), ","));
+  if (by_content && tensor.size() <= limits::kTrackedElements && tensor.dtype() != DType::String) {
+    return type + '=' + tensor.bytes()->read_all();
+  }
+  return fmt::format("{}@{}", type, fmt::ptr(tensor.bytes().get()));
+}
+
+std::string identity_of(const Value& value) { return identity_of(*value.constant, false); }
+
+Tensor laid_out(const LayerTensor& entry) {
+  if (entry.tensor) return *entry.tensor;
+  return entry.layout == Layout::Transposed ? view::transpose(*entry.value->constant, {1, 0}) : *entry.value->constant;
+}
+
+/// Exporters' made-up names, like `onnx::MatMul_7`, `/Constant_output_0`, `val_7` or `123`, tell a reader nothing.
+bool is_meaningful(std::string_view name) {
+  return name.find_first_not_of("0123456789") != std::string_view::npos && !name.starts_with("onnx::") &&
+         !name.starts_with("val_") && name.find("_output_") == std::string_view::npos;
+}
+
+std::string layer_hint(const Node& node, const std::vector<LayerTensor>& tensors) {
+  for (const LayerTensor& entry : tensors) {
+    const std::string_view name = entry.value != nullptr ? std::string_view(entry.value->name) : "";
+    const std::size_t dot = name.rfind('.');
+    if (dot != std::string_view::npos && is_meaningful(name)) return std::string(name.substr(0, dot));
+  }
+  return fmt::format("{}", fmt::join(node.origin->scope, "."));
+}
+
+}  // namespace
+
+py::Expr attribute_at(const py::Expr& module, std::string_view key) {
+  const std::size_t dot = key.rfind('.');
+  return dot == std::string_view::npos ? module.attr(key)
+                                       : attribute_at(module, key.substr(0, dot)).attr(key.substr(dot + 1));
+}
+
+py::Expr State::reference(const Value& constant) {
+  const auto home = homes_.find(identity_of(constant));
+  if (home == homes_.end()) {
+    const std::string_view hint = is_meaningful(constant.name) ? std::string_view(constant.name) : "";
+    return declare(hint, *constant.constant, constant.is_weight, identity_of(*constant.constant, !constant.is_weight));
+  }
+  if (home->second.layout == Layout::Other) fail("the weight {} is needed in two layouts", constant.name);
+  const py::Expr stored = attribute_at(self(), home->second.key);
+  return home->second.layout == Layout::Transposed ? stored.attr("T") : stored;
+}
+
+py::Expr State::buffer(std::string_view hint, const Tensor& tensor) {
+  return declare(hint, tensor, false, identity_of(tensor, true));
+}
+
+py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity) {
+  if (const auto home = homes_.find(identity); home != homes_.end()) return attribute_at(self(), home->second.key);
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::Complex128) {  // safetensors has no such type.
+    Ints dims = tensor.dims();
+    dims.push_back(2);
+    return py::torch("view_as_complex", {buffer(hint, Tensor(DType::Float64, dims, tensor.bytes()))});
+  }
+  const std::string key = names_.fresh(hint, is_parameter ? "weight" : "constant");
+  homes_.try_emplace(identity, Home{key, Layout::AsIs, is_parameter});
+  identified_.push_back(tensor.bytes());
+
+  if (dtype == DType::String) {
+    py::Expr array =
+        py::name("np").method("array", {py::list(element_literals(tensor)), py::kw("dtype", py::name("object"))});
+    if (tensor.rank() != 1) array = array.method("reshape", {py::ints(tensor.dims())});
+    declarations_.push_back(py::assign(self().attr(key), array));
+    return self().attr(key);
+  }
+  py::Exprs arguments = tensor.rank() == 0 ? py::Exprs{py::tuple({})} : py::literals(tensor.dims());
+  arguments.push_back(py::kw_unless(dtype == DType::Float32, "dtype", torch_dtype(dtype)));
+  const py::Expr zeros = py::torch("zeros", arguments);
+  declarations_.push_back(is_parameter ? py::assign(self().attr(key), py::nn("Parameter", {zeros}))
+                                       : py::evaluate(self().method("register_buffer", {py::str(key), zeros})));
+  tensors_.push_back({key, view::cast(tensor, unpacked(dtype))});
+  return self().attr(key);
+}
+
+bool State::can_hold(const LayerTensor& tensor) const {
+  if (tensor.value == nullptr) return true;
+  const auto home = homes_.find(identity_of(*tensor.value));
+  if (tensor.layout == Layout::Other) return home == homes_.end() && tensor.value->uses().size() == 1;
+  return home == homes_.end() ||
+         (home->second.layout == tensor.layout && home->second.is_parameter == tensor.value->is_weight);
+}
+
+std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, const py::Expr& constructor,
+                                     const std::vector<LayerTensor>& tensors) {
+  std::string signature = py::print(constructor);
+  for (const LayerTensor& entry : tensors) {
+    if (entry.value != nullptr)
+      signature += fmt::format(" {} {}", identity_of(*entry.value), static_cast<int>(entry.layout));
+  }
+  const bool has_weights =
+      std::ranges::any_of(tensors, [](const LayerTensor& entry) { return entry.value != nullptr; });
+  if (const auto same = layers_.find(signature); same != layers_.end() && has_weights) return same->second;
+  if (!std::ranges::all_of(tensors, [this](const LayerTensor& entry) { return can_hold(entry); })) return std::nullopt;
+
+  const std::string name = names_.fresh(layer_hint(node, tensors), kind);
+  declarations_.push_back(py::assign(self().attr(name), constructor));
+  declarations_.back().origins = {node.origin};
+  for (const LayerTensor& entry : tensors) {
+    const std::string key = name + '.' + entry.name;
+    if (entry.value != nullptr) {
+      identified_.push_back(entry.value->constant->bytes());
+      const auto [home, is_new] =
+          homes_.try_emplace(identity_of(*entry.value), Home{key, entry.layout, entry.value->is_weight});
+      if (!is_new && entry.layout != Layout::Other) {
+        ties_.push_back({key, home->second.key});
+        continue;
+      }
+    }
+    tensors_.push_back({key, laid_out(entry)});
+  }
+  return layers_[signature] = self().attr(name);
+}
+
+std::optional<py::Expr> State::any_tensor(std::optional<DType> dtype) const {
+  const auto found =
+      std::ranges::find_if(tensors_, [&](const StoredTensor& each) { return !dtype || each.tensor.dtype() == *dtype; });
+  return found == tensors_.end() ? std::nullopt : std::optional(attribute_at(self(), found->key));
+}
+
+}  // namespace nnferry::pytorch

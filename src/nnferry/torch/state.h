@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "nnferry/graph/graph.h"
+#include "nnferry/torch/python/names.h"
+#include "nnferry/torch/python/statement.h"
+
+namespace nnferry::pytorch {
+
+/// An entry of the state dict.
+struct StoredTensor {
+  std::string key;
+  Tensor tensor;
+};
+
+/// A key of the state dict whose tensor is the one stored under another.
+struct Tie {
+  std::string key;
+  std::string stored_key;
+};
+
+/// One of a layer's tensors: a constant of the graph, in the layout that the layer wants.
+struct LayerTensor {
+  enum class Layout : std::uint8_t { AsIs, Transposed, Other };
+
+  std::string name;
+  const Value* value;  ///< Null for a tensor that the source does not have.
+  Layout layout = Layout::AsIs;
+  std::optional<Tensor> tensor;  ///< For `Layout::Other`, and without a value.
+};
+
+/// The layers, parameters and buffers of the generated module. It stores each of the source's tensors once.
+class State {
+ public:
+  /// An expression for the constant, in the source's layout. Declares a parameter or buffer if it has no home yet.
+  py::Expr reference(const Value& constant);
+  /// A buffer for a tensor that a converter made.
+  py::Expr buffer(std::string_view hint, const Tensor& tensor);
+
+  /// Declares a submodule, named after its weights, its scope or else `kind`, or finds the same one again. Empty if
+  /// one of its tensors is needed in another layout too; the caller then computes with `reference`.
+  std::optional<py::Expr> layer(const Node& node, std::string_view kind, const py::Expr& constructor,
+                                const std::vector<LayerTensor>& tensors);
+
+  /// An expression for some stored tensor, of this type if one is given.
+  [[nodiscard]] std::optional<py::Expr> any_tensor(std::optional<DType> dtype) const;
+
+  [[nodiscard]] const py::Block& declarations() const { return declarations_; }
+  [[nodiscard]] const std::vector<StoredTensor>& tensors() const { return tensors_; }
+  [[nodiscard]] const std::vector<Tie>& ties() const { return ties_; }
+
+ private:
+  struct Home {
+    std::string key;
+    LayerTensor::Layout layout;
+    bool is_parameter;
+  };
+
+  py::Expr declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity);
+  [[nodiscard]] bool can_hold(const LayerTensor& tensor) const;
+
+  py::Names names_ = py::Names::for_attributes();
+  py::Block declarations_;
+  std::vector<StoredTensor> tensors_;
+  std::vector<Tie> ties_;
+  std::unordered_map<std::string, Home> homes_;
+  std::unordered_map<std::string, py::Expr> layers_;
+  std::vector<Bytes> identified_;  ///< Keeps alive the sources whose addresses are in keys.
+};
+
+/// `self.conv.weight` for the key `conv.weight`.
+py::Expr attribute_at(const py::Expr& module, std::string_view key);
+
+}  // namespace nnferry::pytorch

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "nnferry/torch/op.h"
+
+namespace nnferry::pytorch {
+
+/// How a convolution or a pooling slides over its input's spatial axes.
+struct Window {
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  /// All the beginnings, then all the ends. Empty where `auto_pad` makes them depend on a free size.
+  std::optional<Ints> pads;
+  bool pads_more_at_start = false;  ///< For `SAME_LOWER`.
+
+  /// Reads the node's attributes. `input` is the slot of the tensor that it slides over.
+  static Window read(Op& op, Ints kernel, std::size_t input = 0);
+  /// Leaves `pads` as the attribute has them, whatever `auto_pad` says.
+  static Window read_explicit(Op& op, Ints kernel);
+
+  [[nodiscard]] std::size_t rank() const { return kernel.size(); }
+  /// The stretch of the input that one window covers.
+  [[nodiscard]] std::int64_t span(std::size_t axis) const { return ((kernel[axis] - 1) * dilations[axis]) + 1; }
+  [[nodiscard]] bool is_dilated() const;
+  /// The padding on each axis, if it is known and the same at both ends.
+  [[nodiscard]] std::optional<Ints> even_pads() const;
+  /// The pads as a Python sequence, worked out from `x` if need be.
+  [[nodiscard]] Expr pads_for(const Expr& x) const;
+};
+
+/// The kernel's size, from the weight in this slot or else from `kernel_shape`.
+Ints kernel_of(Op& op, std::size_t weight);
+
+/// Pads in ONNX's order, as `F.pad` takes them: last axis first, and without the axes that come before any padding.
+Exprs torch_pad_order(const Exprs& pads);
+
+}  // namespace nnferry::pytorch
