@@ -1,6 +1,5 @@
 """Makes small models, converts them, and holds the results against ONNX Runtime's."""
 
-import importlib.util
 import itertools
 import os
 import subprocess
@@ -16,6 +15,8 @@ import torch
 from onnx import helper, numpy_helper
 
 import nnferry
+from nnferry.packages import import_package
+from nnferry.values import to_numpy, to_torch
 
 ROOT = Path(__file__).parents[2]
 COMMAND = ROOT / "build" / "nnferry"
@@ -77,26 +78,24 @@ class Case:
         outputs = [f"out{i}" for i in range(self.outputs)]
         declared = [
             helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim if form == "free" else value.shape
+                name,
+                helper.np_dtype_to_tensor_dtype(value.dtype),
+                [None] * value.ndim if form == "free" else value.shape,
             )
             for name, value in fed.items()
         ]
         node = helper.make_node(self.op, names, outputs, domain=self.domain, **(self.attributes or {}))
         graph = helper.make_graph([node], "case", declared, [onnx.ValueInfoProto(name=name) for name in outputs])
         opsets = {"": 21, self.domain: self.opset}
-        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()])
-        return with_weights(model, **{name: value for name, value in given.items() if name not in fed}), list(fed.values())
+        model = helper.make_model(
+            graph, ir_version=10, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()]
+        )
+        return with_weights(model, **{name: value for name, value in given.items() if name not in fed}), list(
+            fed.values()
+        )
 
 
 FORMS = ("inputs", "constants", "free")
-
-
-def import_package(folder):
-    name = f"converted_{next(_serial)}"
-    spec = importlib.util.spec_from_file_location(name, Path(folder, "__init__.py"))
-    package = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(package)
-    return package
 
 
 def convert(model, folder, **options):
@@ -128,19 +127,6 @@ def run_onnxruntime(model, inputs):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return session.run(None, {each.name: value for each, value in zip(session.get_inputs(), inputs, strict=True)})
-
-
-def to_torch(value):
-    if isinstance(value, list):
-        return [to_torch(item) for item in value]
-    is_tensor = isinstance(value, np.ndarray | np.generic) and value.dtype != object
-    return torch.from_numpy(np.array(value)) if is_tensor else value
-
-
-def to_numpy(value):
-    if isinstance(value, list | tuple):
-        return [to_numpy(item) for item in value]
-    return value.detach().numpy() if isinstance(value, torch.Tensor) else value
 
 
 def run_module(module, inputs):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import onnx
 import pytest
 import torch
+import zoo
+from support import assert_passes_ruff, assert_same, convert, run_module, run_onnxruntime, source_of
 from torch import nn
 
-import zoo
-from support import assert_passes_ruff, assert_same, convert, run_module, run_onnxruntime, source_of, to_numpy
+from nnferry.values import to_numpy
 
 IS_FULL = os.environ.get("NNFERRY_FULL_SIZE") == "1"
 

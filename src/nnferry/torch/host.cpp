@@ -131,7 +131,7 @@ std::optional<Exprs> compute(const Node& node, std::size_t slot, const std::vect
 }
 
 /// Binds the value to literals and variables, using those that are known to be equal already.
-void bind(Emitter& emitter, const Value& value, Exprs numbers) {
+void bind_numbers(Emitter& emitter, const Value& value, Exprs numbers) {
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     const Dim* dim = value.elements ? &(*value.elements)[i] : nullptr;
     if (dim != nullptr && value.type.dtype != DType::Bool) {
@@ -159,7 +159,7 @@ void emit_shape(Emitter& emitter, const Node& node) {
   const SliceRange range = SliceRange::clamp(start, end.value_or(*rank), 1, *rank);
   Exprs sizes;
   for (const std::int64_t i : iota(range.count)) sizes.push_back(shape[range.first + i]);
-  bind(emitter, output, std::move(sizes));
+  bind_numbers(emitter, output, std::move(sizes));
 }
 
 /// Reads from a shape of unknown length.
@@ -173,7 +173,7 @@ bool emit_from_sizes(Emitter& emitter, const Node& node, const Expr& sizes) {
   } else {
     return false;
   }
-  bind(emitter, *node.output(), std::move(numbers));
+  bind_numbers(emitter, *node.output(), std::move(numbers));
   return true;
 }
 
@@ -190,7 +190,7 @@ bool emit_on_host(Emitter& emitter, const Node& node) {
   if (node.is("Size") || node.is("SequenceLength")) {
     const Expr x = emitter.object(*node.input(0));
     const Expr size = node.input(0)->type.dtype == DType::String ? x.attr("size") : x.method("numel");
-    bind(emitter, *node.output(), {node.is("Size") ? size : py::builtin("len", {x})});
+    bind_numbers(emitter, *node.output(), {node.is("Size") ? size : py::builtin("len", {x})});
     return true;
   }
 
@@ -208,7 +208,8 @@ bool emit_on_host(Emitter& emitter, const Node& node) {
     if (!numbers) return false;
     results.push_back(*std::move(numbers));
   }
-  for (std::size_t slot = 0; slot < results.size(); ++slot) bind(emitter, *node.output(slot), std::move(results[slot]));
+  for (std::size_t slot = 0; slot < results.size(); ++slot)
+    bind_numbers(emitter, *node.output(slot), std::move(results[slot]));
   return true;
 }
 
