@@ -1,6 +1,7 @@
 #include "nnferry/passes/fold.h"
 
 #include <algorithm>
+#include <span>
 
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/limits.h"
@@ -70,16 +71,44 @@ std::optional<std::vector<Tensor>> views_of(const Node& node) {
   return parts;
 }
 
+/// Whether the value's uses are slices that share no element, so that their views hold none twice.
+bool is_only_cut_apart(const Value& value) {
+  constexpr std::size_t kMostSlices = 16;
+  if (value.uses().size() > kMostSlices) return false;
+  std::vector<std::vector<SliceRange>> taken;
+  for (const Use& use : value.uses()) {
+    const bool is_ready = use.node->is("Slice") && use.slot == 0 && use.node->version >= 10;
+    auto ranges = is_ready ? slice_ranges(*use.node, value.constant->dims()) : std::nullopt;
+    if (!ranges || std::ranges::any_of(*ranges, [](const SliceRange& range) { return range.step != 1; })) return false;
+    const auto meets = [](const SliceRange& a, const SliceRange& b) {
+      return a.first < b.first + b.count && b.first < a.first + a.count;
+    };
+    for (const std::vector<SliceRange>& other : taken) {
+      if (std::ranges::equal(*ranges, other, meets)) return false;
+    }
+    taken.push_back(*std::move(ranges));
+  }
+  return true;
+}
+
+/// Whether the node only helps to put a recurrent layer's gates in ONNX's order, which the writer undoes.
+bool reorders_gates(const Node* node) {
+  constexpr int kLongestWay = 6;
+  for (int step = 0; step < kLongestWay && node != nullptr && is_rearrangement(*node); ++step) {
+    node = node->output() != nullptr ? node->output()->sole_user() : nullptr;
+  }
+  return node != nullptr && (node->is("LSTM") || node->is("GRU") || node->is("RNN"));
+}
+
 bool may_become_view(const Node& node) {
-  const Value& first = *node.input(0);
   const std::size_t data_inputs = node.is("Concat") ? node.inputs().size() : 1;
-  return std::all_of(node.inputs().begin(), node.inputs().begin() + static_cast<std::ptrdiff_t>(data_inputs),
-                     [&](const Value* input) {
-                       // A weight under its own name keeps its layout. One with other users would be stored twice.
-                       const bool keeps_layout = input->is_weight && input->role != Role::Unstated && !node.is("Cast");
-                       return input->uses().size() == 1 && !keeps_layout && input->is_weight == first.is_weight &&
-                              input->constant->bytes()->depth() < limits::kViewDepth;
-                     });
+  return std::ranges::all_of(std::span(node.inputs()).first(data_inputs), [&](const Value* input) {
+    // A weight under its own name keeps its layout. One with other users would be stored twice.
+    const bool keeps_layout =
+        input->is_weight && input->role != Role::Unstated && !node.is("Cast") && !reorders_gates(&node);
+    return !keeps_layout && (input->uses().size() == 1 || is_only_cut_apart(*input)) &&
+           input->is_weight == node.input(0)->is_weight && input->constant->bytes()->depth() < limits::kViewDepth;
+  });
 }
 
 void replace_by_constants(Node& node, const std::vector<Tensor>& tensors) {

@@ -49,7 +49,7 @@ class Normalizer {
     if (infer_control_flow(node, visit_inner, *diagnostics_, depth_ <= kDeepestGuess)) return false;
     if (!(*has_converter_)(node) && expand(node)) return true;
     try {
-      schema::infer(node);
+      schema::infer(node, !has_own_shapes(node));
       refine_shapes(node, symbols_);
       track_elements(node, symbols_);
       return fold(node);

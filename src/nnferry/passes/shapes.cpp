@@ -140,18 +140,27 @@ Result pad(Node& node, Symbols& symbols) {
   if (!pads || !axes || pads->size() != 2 * axes->size()) return unknown_shape(std::ssize(*shape));
   for (std::size_t i = 0; i < axes->size(); ++i) {
     Dim& size = (*shape)[normalize_axis((*axes)[i], std::ssize(*shape))];
-    size = as_size(size + (*pads)[i] + (*pads)[i + axes->size()], symbols);
+    size = size + (*pads)[i] + (*pads)[i + axes->size()];
+    if (size.value().value_or(0) < 0) fail("its pads take off more than there is");
+    size = as_size(size, symbols);
   }
   return shape;
 }
 
 Result range(Node& node, Symbols& /*symbols*/) {
-  const Result start = elements_of(node.input(0));
-  const Result limit = elements_of(node.input(1));
-  const Result delta = elements_of(node.input(2));
-  if (!start || !limit || start->size() != 1 || limit->size() != 1 || delta != Shape{1}) return std::nullopt;
-  const Dim count = limit->front() - start->front();
-  return count.at_least(0) ? Result(Shape{count}) : std::nullopt;
+  Shape bounds;
+  for (Value* input : node.inputs()) {
+    const Result bound = elements_of(input);
+    if (!bound || bound->size() != 1) return unknown_shape(1);
+    bounds.push_back(bound->front());
+  }
+  const Dim distance = bounds[1] - bounds[0];
+  if (bounds[2] == 1 && distance.at_least(0)) return Shape{distance};
+  const std::optional<Ints> known = static_values({distance, bounds[2]});
+  if (!known || std::ranges::min(*known) == std::numeric_limits<std::int64_t>::min()) return unknown_shape(1);
+  const auto [length, step] = std::pair((*known)[0], (*known)[1]);
+  if (step == 0) fail("its step is zero");
+  return Shape{length != 0 && (length < 0) == (step < 0) ? ((std::abs(length) - 1) / std::abs(step)) + 1 : 0};
 }
 
 Result resize(Node& node, Symbols& symbols) {
@@ -202,6 +211,9 @@ const std::unordered_map<std::string_view, Rule>& rules() {
 }
 
 }  // namespace
+
+// ONNX takes no int32 axes for Pad, and no bounds of shape [1] for Range.
+bool has_own_shapes(const Node& node) { return node.is("Pad") || node.is("Range"); }
 
 void refine_shapes(Node& node, Symbols& symbols) {
   const auto rule = node.domain.empty() ? rules().find(node.op) : rules().end();

@@ -9,4 +9,7 @@ namespace nnferry {
 /// tracked elements of its inputs.
 void refine_shapes(Node& node, Symbols& symbols);
 
+/// Whether `refine_shapes` does all the work, because ONNX's inference rejects nodes that ONNX Runtime runs.
+bool has_own_shapes(const Node& node);
+
 }  // namespace nnferry

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "nnferry/passes/idioms.h"
 #include "nnferry/passes/linear.h"
 #include "nnferry/passes/normalize.h"
 #include "nnferry/torch/dtypes.h"
@@ -35,6 +36,7 @@ Program translate(Model& model, Diagnostics& diagnostics) {
   Graph& graph = *model.graph;
   if (graph.outputs().empty()) fail("the model has no outputs");
   normalize(model, [](const Node& node) { return registry().find(node.full_name()) != nullptr; }, diagnostics);
+  fuse_log_softmax(graph);
   fuse_linear_layers(graph);
 
   State state;

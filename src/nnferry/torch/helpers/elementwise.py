@@ -43,6 +43,23 @@ def shrink(x: Tensor, threshold: float, bias: float) -> Tensor:
     return torch.where(real < -threshold, real + bias, upper).to(x.dtype)
 
 
+def gelu_gate(x: Tensor) -> Tensor:
+    """GELU, precise in its negative tail too."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return (0.5 * wide * torch.erfc(wide * -(0.5**0.5))).to(x.dtype)
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """PyTorch's own rounds the logarithm of a probability near 1 to zero."""
+    if x.numel() == 0:
+        return x
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    largest, position = wide.max(axis, keepdim=True)
+    shifted = wide - largest
+    others = shifted.exp().scatter(axis, position, 0).sum(axis, keepdim=True)
+    return (shifted - others.log1p()).to(x.dtype)
+
+
 def hardmax(x: Tensor, axis: int) -> Tensor:
     if x.numel() == 0:
         return x

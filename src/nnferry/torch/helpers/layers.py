@@ -73,10 +73,10 @@ def local_response_norm(
     x: Tensor, size: int, alpha: float, beta: float, bias: float
 ) -> Tensor:
     # PyTorch's own centres an even window on the other side.
-    squares = F.pad(x.square().movedim(1, -1), ((size - 1) // 2, size // 2))
-    return (
-        x / (bias + alpha * squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)) ** beta
-    )
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    squares = F.pad(wide.square().movedim(1, -1), ((size - 1) // 2, size // 2))
+    means = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)
+    return (wide / (bias + alpha * means) ** beta).to(x.dtype)
 
 
 def lp_normalize(x: Tensor, p: int, axis: int) -> Tensor:

@@ -49,26 +49,25 @@ def pad(
     """`pads` holds all the beginnings, then all the ends. A negative one crops."""
     count = len(pads) // 2
     for i, axis in enumerate(range(count) if axes is None else axes):
-        before, after = pads[i], pads[i + count]
-        x = x.narrow(
-            axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0)
-        )
-        before, after, size = max(before, 0), max(after, 0), x.shape[axis]
+        before, after, size = pads[i], pads[i + count], x.shape[axis]
         if before == after == 0:
             continue
+        index = torch.arange(-before, size + after, device=x.device)
         if mode == "constant":
             fill = x.new_zeros(()) if value is None else value.reshape(())
             moved = x.movedim(axis, 0)
-            rest = moved.shape[1:]
-            x = torch.cat(
-                [fill.expand(before, *rest), moved, fill.expand(after, *rest)]
-            ).movedim(0, axis)
+            x = torch.cat([moved, fill.expand(1, *moved.shape[1:])]).movedim(0, axis)
+            x = x.index_select(
+                axis, torch.where(index < 0, size, index.clamp(max=size))
+            )
             continue
-        index = torch.arange(-before, size + after, device=x.device)
+        # The other modes repeat what is left after cropping.
+        first, size = max(-before, 0), size + min(before, 0) + min(after, 0)
+        index = index - first
         if mode == "reflect" and size > 1:
             index = size - 1 - (index % (2 * size - 2) - size + 1).abs()
         x = x.index_select(
-            axis, index % size if mode == "wrap" else index.clamp(0, size - 1)
+            axis, first + (index % size if mode == "wrap" else index.clamp(0, size - 1))
         )
     return x
 

@@ -262,18 +262,15 @@ def max_unpool(
     pads: Sequence[int],
     shape: Sequence[int] | None,
 ) -> Tensor:
-    """The indices refer to the shape that the attributes imply. A given `shape` adds zeros at the ends."""
     rank = len(kernel)
-    sizes = [
-        (x.shape[2 + i] - 1) * strides[i] + kernel[i] - pads[i] - pads[i + rank]
-        for i in range(rank)
-    ]
-    y = x.new_zeros(math.prod([*x.shape[:2], *sizes])).scatter(
-        0, indices.flatten(), x.flatten()
-    )
-    y = y.reshape(*x.shape[:2], *sizes)
+    if shape is None:
+        sizes = [
+            (x.shape[2 + i] - 1) * strides[i] + kernel[i] - pads[i] - pads[i + rank]
+            for i in range(rank)
+        ]
+        shape = [*x.shape[:2], *sizes]
     return (
-        y
-        if shape is None
-        else pad_spatial(y, [0] * rank + [shape[2 + i] - sizes[i] for i in range(rank)])
+        x.new_zeros(math.prod(shape))
+        .scatter(0, indices.flatten(), x.flatten())
+        .reshape(shape)
     )

@@ -15,13 +15,13 @@ auto with_alpha(std::string_view function, float fallback) {
   };
 }
 
-auto along_axis(std::string_view function) {
-  return [function](Op& op) { op.result(functional(function, {op.input(), kw("dim", op.integer("axis", -1))})); };
-}
-
 void convert_gelu(Op& op) {
-  const bool is_exact = op.choice("approximate", {"none", "tanh"}) == "none";
-  op.result(functional("gelu", {op.input(), kw_unless(is_exact, "approximate", py::str("tanh"))}));
+  const bool is_tanh = op.choice("approximate", {"none", "tanh"}) == "tanh";
+  // F.gelu keeps few digits of its tail. That matters only where it gates a value of any size, as in GeGLU.
+  const Node* user = op.node().output()->sole_user();
+  const bool is_gate = user != nullptr && user->is("Mul") && !is_tanh;
+  op.result(is_gate ? helper("gelu_gate", {op.input()})
+                    : functional("gelu", {op.input(), kw_unless(!is_tanh, "approximate", py::str("tanh"))}));
 }
 
 void convert_hard_sigmoid(Op& op) {
@@ -110,8 +110,9 @@ void add_activation_ops(Registry& registry) {
   registry.add("ThresholdedRelu", [](Op& op) {
     op.result(torch("where", {py::binary(op.input(), ">", py::float32(op.real("alpha", 1))), op.input(), 0}));
   });
-  registry.add("Softmax", along_axis("softmax"));
-  registry.add("LogSoftmax", along_axis("log_softmax"));
+  registry.add("Softmax",
+               [](Op& op) { op.result(functional("softmax", {op.input(), kw("dim", op.integer("axis", -1))})); });
+  registry.add("LogSoftmax", [](Op& op) { op.result(helper("log_softmax", {op.input(), op.integer("axis", -1)})); });
   registry.add("Hardmax", [](Op& op) { op.result(helper("hardmax", {op.input(), op.integer("axis", -1)})); });
   registry.add("Dropout", convert_dropout);
 }

@@ -54,15 +54,19 @@ class Reduction {
   Expr axes_;
 };
 
-/// Integers are reduced in a wider type, and come back in their own.
+/// Integers and 16-bit floats are reduced in a wider type, and come back in their own.
 auto reducer(std::function<Expr(Op&, const Reduction&, const Expr&)> reduce) {
   return [reduce = std::move(reduce)](Op& op) {
     const Expr y = reduce(op, Reduction(op), op.input());
-    op.result(is_integer(op.dtype()) ? y.method("to", {op.dtype_of(op.dtype())}) : y);
+    const bool is_widened = is_integer(op.dtype()) || bit_width(op.dtype()) == 16;
+    op.result(is_widened ? y.method("to", {op.dtype_of(op.dtype())}) : y);
   };
 }
 
 Expr real(const Op& op, const Expr& x) { return is_float(op.dtype()) ? x : x.method("double"); }
+
+/// For reductions whose steps may overflow a 16-bit float although the result does not.
+Expr wide(const Op& op, const Expr& x) { return bit_width(op.dtype()) == 16 ? x.method("float") : real(op, x); }
 
 auto extreme(std::string_view method, std::string_view exact) {
   return [=](Op& op) {
@@ -116,8 +120,8 @@ void add_reduction_ops(Registry& registry) {
                Computed);
   registry.add("ReduceL2", reducer([](Op& op, R r, X x) { return r.by_helper("reduce_l2", real(op, x)); }), Computed);
   registry.add("ReduceMean", reducer([](Op& op, R r, X x) { return r.by_method("mean", real(op, x)); }), Computed);
-  registry.add("ReduceLogSum", reducer([](Op&, R r, X x) { return r.by_method("sum", x).method("log"); }));
-  registry.add("ReduceLogSumExp", reducer([](Op&, R r, X x) { return r.by_method("logsumexp", x); }));
+  registry.add("ReduceLogSum", reducer([](Op& op, R r, X x) { return r.by_method("sum", wide(op, x)).method("log"); }));
+  registry.add("ReduceLogSumExp", reducer([](Op& op, R r, X x) { return r.by_method("logsumexp", wide(op, x)); }));
   registry.add("ReduceMax", extreme("amax", "reduce_max"), Ordered);
   registry.add("ReduceMin", extreme("amin", "reduce_min"), Ordered);
   registry.add("ArgMax", arg_extreme("argmax"), Ordered);

@@ -97,7 +97,9 @@ void append_binary(std::string& out, const Expr& expr) {
   const Expr& left = expr.children()[0];
   const Expr& right = expr.children()[1];
   const bool chains = level != kComparison && level != kPower;
-  append(out, left, chains ? level : level + 1);
+  // Few readers know that `@` binds just as `*` does.
+  const bool mixes_products = (expr.text() == "@") != (left.text() == "@") && level == kProduct;
+  append(out, left, chains && !mixes_products ? level : level + 1);
   if (level == kEntry) {
     out += ": ";
   } else if (level == kPower && left.is_simple() && right.is_simple()) {
