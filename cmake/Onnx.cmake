@@ -29,6 +29,16 @@ block()
   file(CONFIGURE OUTPUT "${onnx_root}/onnx/common/version.h" CONTENT "${template}" @ONLY)
 endblock()
 
+# The lookup tables of DequantizePacked come only as Python. This makes C++ initializers of them.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c [[
+import runpy, sys
+for name, (width, levels, bits, text) in runpy.run_path(sys.argv[1])["CODEBOOKS"].items():
+    print('{"%s", %d, {%s}, %d, "%s"},' % (name, width, ", ".join(map(str, levels)), bits, text))
+]] "${onnx_wheel_dir}/reference/ops/_gguf_codebooks.py"
+  OUTPUT_VARIABLE onnx_codebooks COMMAND_ERROR_IS_FATAL ANY)
+file(CONFIGURE OUTPUT "${onnx_root}/onnx/gguf_codebooks.inc" CONTENT "${onnx_codebooks}" @ONLY)
+
 set(onnx_protos onnx/onnx-ml onnx/onnx-operators-ml onnx/onnx-data)
 list(TRANSFORM onnx_protos APPEND .proto OUTPUT_VARIABLE onnx_proto_files)
 list(TRANSFORM onnx_protos PREPEND "${onnx_root}/")
