@@ -29,12 +29,15 @@ char usage(const Node& node, std::size_t slot) {
     add("dwdwd", {"DeformConv"});
     add("v-",
         {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "CastLike", "Slice", "Split"});
-    add("d-", {"Clip", "Pad", "Resize", "Upsample", "Dropout", "Pow", "QuantizeLinear", "DequantizeLinear", "RoiAlign",
-               "MaxRoiPool", "STFT", "RotaryEmbedding", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"});
+    add("d-", {"Clip", "Pad", "Resize", "Upsample", "Dropout", "Pow", "RoiAlign", "MaxRoiPool", "STFT",
+               "RotaryEmbedding", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"});
     add("c", {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax", "ArgMin", "Floor", "Ceil", "Round",
               "Sign", "IsNaN", "IsInf", "NonZero", "Hardmax", "Sin", "Cos"});
     add("cc-", {"NonMaxSuppression"});
-    add("c-", {"QLinearConv", "QLinearMatMul"});
+    add("v-", {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"});
+    add("dw-", {"ConvInteger", "MatMulInteger"});
+    add("d--w-", {"QLinearConv", "QLinearMatMul"});
+    add("c", {"BitCast"});
     add("-", {"Shape", "Size", "Range", "OneHot", "EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli",
               "MelWeightMatrix"});
     return table;

@@ -10,6 +10,7 @@
 #include "nnferry/torch/emitter.h"
 #include "nnferry/torch/python/tidy.h"
 #include "nnferry/torch/registry.h"
+#include "nnferry/torch/straight_through.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -38,6 +39,7 @@ Program translate(Model& model, Diagnostics& diagnostics) {
   normalize(model, [](const Node& node) { return registry().find(node.full_name()) != nullptr; }, diagnostics);
   fuse_log_softmax(graph);
   fuse_linear_layers(graph);
+  carry_gradients(graph);
 
   State state;
   Emitter emitter(state, diagnostics, float_type_of(graph));
