@@ -225,8 +225,14 @@ def average_pool(
     ceil: bool,
     count_pads: bool,
 ) -> Tensor:
-    """What a window covers beyond the pads is never counted."""
+    """With `ceil`, a last window may reach beyond the pads.
+
+    PyTorch and ONNX Runtime never count that part. For dilated windows, which PyTorch
+    lacks, ONNX's conformance cases count it as padding.
+    """
     full = pool_pads(x, kernel, strides, dilations, pads, ceil)
+    if max(dilations) > 1:
+        pads = full
     counted = pad_spatial(x.new_ones(1, 1, *x.shape[2:]), pads, int(count_pads))
     counted = pad_spatial(
         counted, [more - less for more, less in zip(full, pads, strict=True)]

@@ -1,0 +1,48 @@
+"""Real files from many producers, and small models that trip other converters. They are not part of the project."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from support import assert_passes_ruff, assert_same, convert, floats, run_module, run_onnxruntime
+
+MODELS = Path(os.environ.get("NNFERRY_TEST_MODELS", "unset"))
+pytestmark = pytest.mark.skipif(not MODELS.is_dir(), reason="NNFERRY_TEST_MODELS is not set")
+SHAPES = json.loads((MODELS / "onnx" / "input-shapes.json").read_text()) if MODELS.is_dir() else {}
+TRAPS = sorted(MODELS.parent.glob("traps/*.onnxtxt")) if MODELS.is_dir() else []
+
+
+def real_inputs(model):
+    constants = {tensor.name for tensor in model.graph.initializer}
+    return [each for each in model.graph.input if each.name not in constants]
+
+
+def seeded(declared, shape, seed):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+    if declared.name == "sr":
+        return np.array(16000)
+    if dtype.kind == "f":
+        return floats(*shape, seed=seed, dtype=dtype)
+    return np.random.default_rng(seed).integers(0, 256, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_real_model(name, tmp_path):
+    path = MODELS / "onnx" / f"{name}.onnx"
+    package = convert(path, tmp_path)
+    inputs = [seeded(*pair, seed=1) for pair in zip(real_inputs(onnx.load(path)), SHAPES[name], strict=True)]
+    assert_same(run_module(package.load(), inputs), run_onnxruntime(path, inputs), 1e-2 if "fp16" in name else 1e-4)
+    assert_passes_ruff(package)
+
+
+@pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
+def test_trap(path, tmp_path):
+    model, module = onnx.parser.parse_model(path.read_text()), convert(path, tmp_path).load()
+    for size in (6, 7):
+        shapes = [[dim.dim_value or size for dim in each.type.tensor_type.shape.dim] for each in real_inputs(model)]
+        inputs = [seeded(*pair, seed=size) for pair in zip(real_inputs(model), shapes, strict=True)]
+        assert_same(run_module(module, inputs), run_onnxruntime(model, inputs))
