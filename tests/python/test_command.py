@@ -75,7 +75,11 @@ def save_typed_fields(path):
 
 
 def save_as_windows_text(path):
-    text = onnx.printer.to_text(parse(GRAPH.replace("{", f"<float[64, 32] w = {{{', '.join(map(repr, floats(64, 32).flatten().tolist()))}}}> {{")))
+    text = onnx.printer.to_text(
+        parse(
+            GRAPH.replace("{", f"<float[64, 32] w = {{{', '.join(map(repr, floats(64, 32).flatten().tolist()))}}}> {{")
+        )
+    )
     path.write_bytes(("\ufeff# a comment\n" + text).replace("\n", "\r\n").encode())
 
 
@@ -125,7 +129,14 @@ def test_options_that_do_not_fit_the_model(option, value, words, source, out, tm
 
 @pytest.mark.parametrize(
     "arguments",
-    [[], ["convert"], ["convert", "m"], ["convert", "m", "-o", "o", "--input", "x"], ["inspect", "m", "--to", "tf"], ["fly"]],
+    [
+        [],
+        ["convert"],
+        ["convert", "m"],
+        ["convert", "m", "-o", "o", "--input", "x"],
+        ["inspect", "m", "--to", "tf"],
+        ["fly"],
+    ],
 )
 def test_wrong_usage(arguments):
     result = run_command(*arguments)
@@ -149,7 +160,9 @@ BAD_FILES = {
     "'q' is used by node 'y', but never defined": text("g (float x) => (float y) { y = Add (x, q) }"),
     "cycle": text("g (float x) => (float y) { t = Add (x, y)  y = Neg (t) }"),
     "defined twice": text("g (float x) => (float y) { y = Abs (x)  y = Neg (x) }"),
-    "needs 12 bytes of data, but has 8": text("g (float[3] x) => (float[3] y) <float[3] w = {1, 2}> { y = Add (x, w) }"),
+    "needs 12 bytes of data, but has 8": text(
+        "g (float[3] x) => (float[3] y) <float[3] w = {1, 2}> { y = Add (x, w) }"
+    ),
     "too large": text("g (float x) => (float y) <float[4294967296, 4294967296] w = {1}> { y = Add (x, w) }"),
     "has no attribute tilt": text("g (float x) => (float y) { y = Relu <tilt = 1> (x) }"),
     "inconsistent type": text("g (float x, int64 i) => (float y) { y = Add (x, i) }"),
@@ -269,7 +282,9 @@ def test_a_failed_write_loses_nothing(exists, source, tmp_path):
 
 def test_a_long_conversion_shows_progress_on_a_terminal(out, tmp_path):
     steps = "\n".join(f"v{i + 1} = Relu (v{i})" for i in range(60_000))
-    (tmp_path / "long.txt").write_text(f'<ir_version: 8, opset_import: ["": 17]> g (float v0) => (float v60000) {{ {steps} }}')
+    (tmp_path / "long.txt").write_text(
+        f'<ir_version: 8, opset_import: ["": 17]> g (float v0) => (float v60000) {{ {steps} }}'
+    )
     reader, terminal = pty.openpty()
     subprocess.run([COMMAND, "convert", tmp_path / "long.txt", "-o", out], stderr=terminal, check=True)
     os.write(terminal, b"end")

@@ -155,7 +155,13 @@ def test_sizes_are_python_numbers(graph, tmp_path):
     assert package.load().to("meta")(torch.zeros(3, 4, device="meta"))[0].is_meta
 
 
-@given(st.lists(st.tuples(st.sampled_from(["Add", "Sub", "Mul", "Div", "Mod", "Max", "Min"]), st.integers(-4, 4)), max_size=5, min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["Add", "Sub", "Mul", "Div", "Mod", "Max", "Min"]), st.integers(-4, 4)),
+        max_size=5,
+        min_size=1,
+    )
+)
 def test_any_arithmetic_on_sizes(tmp_path, steps):
     lines = [
         f"c{i} = Constant <value_int = {number or 7}> ()  d{i} = Add (v0, c{i})\n"
@@ -163,7 +169,9 @@ def test_any_arithmetic_on_sizes(tmp_path, steps):
         for i, (op, number) in enumerate(steps)
     ]
     body = "\n".join(lines)
-    model = parse(f"g (float[n, 4] x) => (int64[2] v{len(steps)}, bool[2] sign) {{ v0 = Shape (x) {body} sign = Less (v{len(steps)}, c0) }}")
+    model = parse(
+        f"g (float[n, 4] x) => (int64[2] v{len(steps)}, bool[2] sign) {{ v0 = Shape (x) {body} sign = Less (v{len(steps)}, c0) }}"
+    )
     check(model, tmp_path, *ROWS, [floats(0, 4)])
 
 
@@ -188,13 +196,17 @@ def test_nested_functions_with_attributes_and_omitted_inputs(tmp_path):
 
 
 def test_outputs_that_repeat_or_are_inputs_or_constants(tmp_path):
-    model = parse("g (float[n, 4] x) => (float[n, 4] y, float[n, 4] x, int64[2] c, float[n, 4] y) <int64[2] c = {1, 2}> { y = Neg (x) }")
+    model = parse(
+        "g (float[n, 4] x) => (float[n, 4] y, float[n, 4] x, int64[2] c, float[n, 4] y) <int64[2] c = {1, 2}> { y = Neg (x) }"
+    )
     (x,) = ROWS[1]
     assert_same(run_module(convert(model, tmp_path).load(), [x]), [-x, x, ints(1, 2), -x])
 
 
 def test_initializers_listed_as_inputs_are_weights(tmp_path):
-    model = with_weights(parse("g (float[4, 3] w, float[n, 4] x) => (float[n, 3] y) { y = MatMul (x, w) }", 8), w=floats(4, 3))
+    model = with_weights(
+        parse("g (float[4, 3] w, float[n, 4] x) => (float[n, 3] y) { y = MatMul (x, w) }", 8), w=floats(4, 3)
+    )
     model.ir_version = 3
     assert len(list(check(model, tmp_path, *ROWS).load().parameters())) == 1
 
@@ -225,13 +237,17 @@ def test_sparse_initializer(tmp_path):
 
 
 def test_old_broadcasting_along_an_axis(tmp_path):
-    model = parse("g (float[2, 3, 4] x, float[3] b) => (float[2, 3, 4] y) { y = Add <broadcast = 1, axis = 1> (x, b) }", 6)
+    model = parse(
+        "g (float[2, 3, 4] x, float[3] b) => (float[2, 3, 4] y) { y = Add <broadcast = 1, axis = 1> (x, b) }", 6
+    )
     x, b = floats(2, 3, 4), floats(3)
     assert_same(run_module(convert(model, tmp_path).load(), [x, b]), [x + b[:, None]])
 
 
 def test_folding_does_not_inflate(tmp_path):
-    model = parse("g (float[1] x) => (float[900, 900] y) <int64[2] s = {900, 900}, float one = {1}> { e = Expand (one, s) y = Add (e, x) }")
+    model = parse(
+        "g (float[1] x) => (float[900, 900] y) <int64[2] s = {900, 900}, float one = {1}> { e = Expand (one, s) y = Add (e, x) }"
+    )
     package = check(model, tmp_path, [floats(1)])
     assert sum(tensor.numel() for tensor in package.load().state_dict().values()) == 1
 

@@ -18,7 +18,18 @@ from onnx import helper
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from support import assert_passes_ruff, assert_same, check, convert, floats, ints, parse, run_module, source_of, with_weights
+from support import (
+    assert_passes_ruff,
+    assert_same,
+    check,
+    convert,
+    floats,
+    ints,
+    parse,
+    run_module,
+    source_of,
+    with_weights,
+)
 
 X = [floats(2, 4)]
 MASK = np.triu(np.full((2, 4), -1e9, np.float32), 1)
@@ -50,7 +61,9 @@ def stored(package):
 def test_weights_are_told_from_constants(nodes, constant, is_weight, place, tmp_path):
     model = parse(f"g (float[n, 4] x) => (y) {{ {nodes} }}")
     if place == "node":
-        model.graph.node.insert(0, helper.make_node("Constant", [], ["c"], value=onnx.numpy_helper.from_array(constant)))
+        model.graph.node.insert(
+            0, helper.make_node("Constant", [], ["c"], value=onnx.numpy_helper.from_array(constant))
+        )
     else:
         with_weights(model, c=constant)
     module = check(model, tmp_path, X).load()
@@ -89,7 +102,10 @@ def test_layout_of_a_linear_layer(producer, name, shape, tmp_path):
     model = parse(f'g (float[n, 4] x) => (y) {{ t = MatMul (x, "{name}")  y = Add ("fc.bias", t) }}')
     model.producer_name = producer
     package = check(with_weights(model, **{name: floats(4, 1), "fc.bias": floats(1)}), tmp_path, X)
-    assert {key: value.shape for key, value in package.load().named_parameters()} == {"fc.weight": shape, "fc.bias": (1,)}
+    assert {key: value.shape for key, value in package.load().named_parameters()} == {
+        "fc.weight": shape,
+        "fc.bias": (1,),
+    }
 
 
 def test_running_statistics_are_buffers(tmp_path):
@@ -119,7 +135,10 @@ assert not {{"onnx", "nnferry"}} & set(sys.modules)
 
 
 def test_dead_tensors_are_freed(tmp_path):
-    steps = "\n".join(f"a{i} = Relu (v{i})  b{i} = Tanh (a{i})  c{i} = Mul (a{i}, b{i})  v{i + 1} = Add (c{i}, b{i})" for i in range(30))
+    steps = "\n".join(
+        f"a{i} = Relu (v{i})  b{i} = Tanh (a{i})  c{i} = Mul (a{i}, b{i})  v{i + 1} = Add (c{i}, b{i})"
+        for i in range(30)
+    )
     module = convert(parse(f"g (float[n, 4] v0) => (v30) {{ {steps} }}"), tmp_path).load()
     made, alive = [], []
 
@@ -140,7 +159,9 @@ def test_dead_tensors_are_freed(tmp_path):
 AWKWARD = [*keyword.kwlist, *dir(nn.Module()), "self", "torch", "ops", "x", "dtype", "a.b", "0", '"""', "\n", "ﬁ", "fi"]
 
 
-@given(st.lists(st.one_of(st.sampled_from(AWKWARD), st.text(min_size=1)), min_size=5, max_size=5, unique=True), st.text())
+@given(
+    st.lists(st.one_of(st.sampled_from(AWKWARD), st.text(min_size=1)), min_size=5, max_size=5, unique=True), st.text()
+)
 def test_names_and_strings_from_a_model_stay_text(tmp_path, names, text):
     x, w, label, hidden, dim = names
     nodes = [

@@ -113,7 +113,10 @@ INDEXING = [
     Case("Gather", [TEXT, ints(1, 1)]),
     Case("GatherElements", [X, -np.ones((2, 1, 2), np.int32)], {"axis": 1}),
     Case("GatherND", [X, ints([[1], [-1]], [[0], [2]])], {"batch_dims": 1}),
-    *(Case("ScatterElements", [X[0], ints([0, -1, 0]), floats(1, 3)], {"axis": 1, "reduction": r}) for r in ("add", "max")),
+    *(
+        Case("ScatterElements", [X[0], ints([0, -1, 0]), floats(1, 3)], {"axis": 1, "reduction": r})
+        for r in ("add", "max")
+    ),
     Case("Scatter", [X[0], ints([1, 0]), floats(1, 2)], opset=9),
     Case("ScatterND", [X, ints([0, -1], [1, 0]), floats(2, 4)]),
     Case("ScatterND", [X, ints([0], [0]), floats(2, 3, 4)], {"reduction": "mul"}),

@@ -28,7 +28,9 @@ OTHERS = [
     recurrent("GRU", "reverse"),
     recurrent("LSTM", "bidirectional", peepholes=True),
     recurrent("LSTM", input_forget=1),
-    recurrent("LSTM", activations=["HardSigmoid", "LeakyRelu", "Softsign"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]),
+    recurrent(
+        "LSTM", activations=["HardSigmoid", "LeakyRelu", "Softsign"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]
+    ),
     recurrent("GRU", activations=["Sigmoid", "ScaledTanh"], activation_alpha=[2.0], activation_beta=[0.5]),
 ]
 

@@ -78,4 +78,6 @@ def test_same_padding_follows_free_sizes(tmp_path):
 def test_dilated_average_counts_its_overhang_as_the_specification_does(tmp_path):
     attributes = {"kernel_shape": [3], "strides": [2], "dilations": [2], "ceil_mode": 1, "count_include_pad": 1}
     model, inputs = Case("AveragePool", [floats(1, 1, 8)], attributes, opset=22).model()
-    assert_same(run_module(convert(model, tmp_path).load(), inputs), ReferenceEvaluator(model).run(None, {"in0": inputs[0]}))
+    assert_same(
+        run_module(convert(model, tmp_path).load(), inputs), ReferenceEvaluator(model).run(None, {"in0": inputs[0]})
+    )
