@@ -95,8 +95,10 @@ def test_float8(saturate, tmp_path):
     x = np.concatenate([every_float16(), np.array([1e30, -1e30, 1e-30], np.float32)])
     routes = [(name, "FLOAT") for name in FLOAT8]
     check_routes(x, routes, tmp_path, run_reference, saturate=saturate)
-    # ONNX Runtime makes NaN of those that round up to E5M2's infinity, against the specification.
-    x = x[~((np.abs(x) >= 61440) & (np.abs(x) < 65536))]
+    if not saturate:
+        # Just above the largest E4M3FN and E5M2, ONNX Runtime departs from the specification.
+        size = np.abs(x)
+        x = x[~((size >= 480) & (size < 496) | (size >= 61440) & (size < 65536))]
     for opset in (19, 25):
         check_routes(x, routes, tmp_path, saturate=saturate, opset=opset)
 
@@ -204,7 +206,7 @@ def test_constant_of_shape_for_every_type():
     names = [name for name in REAL if not name.startswith("FLOAT6")]
     with np.errstate(all="ignore"):
         values = [np.array([number]).astype(dtype_of(name)) for name in names for number in (1, -2, 0)]
-    values = [value for value in values if value == value]
+    values = [value for value in values if not np.isnan(value.astype(np.float32))]
     values += [np.array([2.0**-127]).astype(dtype_of("FLOAT8E8M0")), np.array([np.inf]).astype(dtype_of("FLOAT8E5M2"))]
     nodes = [
         helper.make_node("ConstantOfShape", ["x"], [f"y{i}"], value=numpy_helper.from_array(value))

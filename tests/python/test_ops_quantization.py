@@ -15,6 +15,7 @@ from support import (
     parse,
     run_module,
     run_onnxruntime,
+    source_of,
     with_weights,
 )
 
@@ -175,6 +176,46 @@ def test_gradients_are_those_of_the_float_product(op, style, tmp_path):
     (torch.matmul if op == "MatMul" else torch.conv1d)(plain_x, plain_w).sum().backward()
     assert_same([given.grad.numpy(), weight.grad.numpy()], [plain_x.grad.numpy(), plain_w.grad.numpy()], 0.03)
     assert module.double()(given.double()).dtype == torch.float64
+
+
+STEP = """a = DequantizeLinear(state, s) b = DequantizeLinear(row, s) c = Add(a, b)
+    next = QuantizeLinear(c, s) doubled = Add(state, state) kept = Identity(next)"""
+LOOPS = {
+    "Scan": f"""last, all, other = Scan(start, q) <num_scan_inputs = 1, body = step (uint8[2] state, uint8[2] row)
+        => (uint8[2] next, uint8[2] kept, uint8[2] doubled) {{ {STEP} }}>""",
+    "Loop": f"""last, all, other = Loop(three, , start) <body = step (int64 i, bool go, uint8[2] state)
+        => (bool on, uint8[2] next, uint8[2] kept, uint8[2] doubled) {{ on = Identity(go) row = Gather(q, i) {STEP} }}>""",
+}
+
+
+@pytest.mark.parametrize("op", LOOPS)
+def test_gradients_pass_through_a_quantized_state(op, tmp_path):
+    model = parse(f"""g (float[3,2] x) => (float[] y, uint8[] last, uint8[] other) {{
+        q = QuantizeLinear(x, s) {LOOPS[op]} y = DequantizeLinear(all, s) }}""")
+    x = np.abs(floats(3, 2))
+    package = check(with_weights(model, s=F32(0.125), start=np.array([1, 130], U8), three=3), tmp_path, [x])
+    assert_same(gradient_of(package, x)[1], np.array([[3, 3], [2, 2], [1, 1]], F32))
+
+
+def test_gradients_leave_a_branch(tmp_path):
+    model = parse("""g (float[3] x) => (float[3] y) {
+        total = ReduceSum<keepdims = 0>(x)
+        positive = Greater(total, s)
+        q = If(positive) <
+            then_branch = yes () => (uint8[3] a) { a = QuantizeLinear(x, s) },
+            else_branch = no () => (uint8[3] b) { b = Identity(fixed) }>
+        y = DequantizeLinear(q, s)
+    }""")
+    x = np.array([1, 2, 20], F32)
+    package = check(with_weights(model, s=F32(0.1), fixed=codes(U8, 3)), tmp_path, [x], [-x])
+    assert_same(gradient_of(package, x)[1], np.ones(3, F32))
+
+
+def test_weights_are_dequantized_where_they_are_used(tmp_path):
+    model = parse("""g (float[3,3] x) => (float[3,3] y) {
+        a = DequantizeLinear(w, s) b = Sigmoid(x) c = Tanh(b) d = Mul(b, c) y = MatMul(d, a) }""")
+    source = source_of(check(with_weights(model, s=F32(0.1), w=codes(I8, 3, 3)), tmp_path, [floats(3, 3)]))
+    assert source.index("sigmoid") < source.index("ops.dequantize")
 
 
 def test_gradients_enter_a_branch(tmp_path):

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "nnferry/passes/idioms.h"
+#include "nnferry/passes/dequantize.h"
 #include "nnferry/passes/linear.h"
 #include "nnferry/passes/normalize.h"
 #include "nnferry/torch/dtypes.h"
@@ -39,6 +40,7 @@ Program translate(Model& model, Diagnostics& diagnostics) {
   normalize(model, [](const Node& node) { return registry().find(node.full_name()) != nullptr; }, diagnostics);
   fuse_log_softmax(graph);
   fuse_linear_layers(graph);
+  delay_dequantization(graph);
   carry_gradients(graph);
 
   State state;

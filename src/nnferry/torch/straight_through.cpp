@@ -1,7 +1,9 @@
 #include "nnferry/torch/straight_through.h"
 
 #include <algorithm>
-#include <ranges>
+#include <deque>
+#include <set>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "nnferry/graph/builder.h"
@@ -20,12 +22,13 @@ bool quantizes(const Node& node) {
                        "MatMulInteger"});
 }
 
-/// Whether its converter turns this input into floats first.
-bool computes_with(const Node& node, std::size_t slot) {
-  if (is_any(node, {"QLinearConv", "QLinearMatMul"})) return slot == 0 || slot == 3;
-  if (is_any(node, {"ConvInteger", "MatMulInteger"})) return slot < 2;
+/// Whether the user's converter turns this input into floats first.
+bool computes(const Use& use) {
+  const Node& node = *use.node;
+  if (is_any(node, {"QLinearConv", "QLinearMatMul"})) return use.slot == 0 || use.slot == 3;
+  if (is_any(node, {"ConvInteger", "MatMulInteger"})) return use.slot < 2;
   if (node.is("Cast")) return node.output() != nullptr && is_trainable(node.output()->type.dtype);
-  return node.is("DequantizeLinear") && slot == 0;
+  return node.is("DequantizeLinear") && use.slot == 0;
 }
 
 /// Whether the results' elements are picked from this input, in the same way for integers and for floats.
@@ -42,11 +45,53 @@ bool picks_from(const Node& node, std::size_t slot) {
                        "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
 }
 
-/// The outputs that hold quantized numbers, as opposed to indices or scales.
-Values results_of(const Node& node) {
-  Values results = node.is("Split") ? node.outputs() : Values{node.output()};
-  std::erase(results, nullptr);
-  return results;
+/// A place where elements pass unchanged from some values to others, so that all must have one type.
+struct Junction {
+  const Node* node;
+  std::vector<Use> sources;
+  Values results;  ///< Outputs of the node, or inputs of its body.
+};
+
+Value* value_at(const Use& use) { return use.node->input(use.slot); }
+
+std::vector<Junction> loop_junctions(Node& node) {
+  Graph& body = node.subgraph("body");
+  // A Loop's body takes a counter and a condition first, and gives a condition first.
+  const std::size_t skipped = node.is("Loop") ? 2 : 0;
+  const auto scanned = static_cast<std::size_t>(node.attributes.integer("num_scan_inputs", 0));
+  std::vector<Junction> all;
+  for (std::size_t slot = skipped; slot < body.inputs.size(); ++slot) {
+    all.push_back({&node, {{&node, slot}}, {body.inputs[slot]}});
+  }
+  const std::size_t states = all.size() - std::min(scanned, all.size());
+  for (std::size_t slot = 0; slot + (skipped / 2) < body.outputs().size(); ++slot) {
+    Junction& junction = slot < states ? all[slot] : all.emplace_back(Junction{&node});
+    junction.sources.push_back({&body.sink(), slot + (skipped / 2)});
+    junction.results.push_back(node.output(slot));
+  }
+  return all;
+}
+
+std::vector<Junction> junctions_of(Node& node) {
+  if (node.is("Loop") || node.is("Scan")) return loop_junctions(node);
+  std::vector<Junction> all;
+  if (node.is("If")) {
+    for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {
+      all.push_back({&node, {}, {node.output(slot)}});
+      for (Graph* branch : node.subgraphs()) all.back().sources.push_back({&branch->sink(), slot});
+    }
+    return all;
+  }
+  Junction junction{&node, {}, node.is("Split") ? node.outputs() : Values{node.output()}};
+  for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
+    if (picks_from(node, slot)) junction.sources.push_back({&node, slot});
+  }
+  if (!junction.sources.empty()) all.push_back(std::move(junction));
+  return all;
+}
+
+bool holds_numbers(const Value* value) {
+  return value->type.is_tensor() && (is_integer(value->type.dtype) || is_float(value->type.dtype));
 }
 
 DType carrier_of(DType dtype) { return bit_width(dtype) > 16 ? DType::Float64 : DType::Float32; }
@@ -60,62 +105,92 @@ Value* cast(Builder builder, Value* value, DType to) {
 class Carrier {
  public:
   void run(Graph& graph) {
-    std::vector<Node*> nodes;
-    for_each_node(graph, [&](Node& node) { nodes.push_back(&node); });
-    if (std::ranges::none_of(nodes, [](const Node* node) { return quantizes(*node); })) return;
-    for (const Node* node : std::views::reverse(nodes)) find_wanted(*node);
-    for (Node* node : nodes) choose(*node);
-    for (Node* node : nodes) {
-      if (chosen_.contains(node)) rewrite(*node);
+    Values quantized;
+    for_each_node(graph, [&](const Node& node) {
+      if (quantizes(node) && node.output() != nullptr && holds_numbers(node.output()))
+        quantized.push_back(node.output());
+    });
+    if (quantized.empty()) return;
+    for_each_node(graph, [this](Node& node) { survey(node); });
+    spread_wanted();
+    for (Value* value : quantized) {
+      if (wanted_.contains(value)) carry(value);
     }
+    spread_carried();
+    for (const Junction* junction : chosen_) convert_sources(*junction);
+    for (Value* value : carried_in_order_) retype(*value);
   }
 
  private:
-  [[nodiscard]] bool has_wanted_result(const Node& node) const {
-    return std::ranges::any_of(results_of(node), [this](const Value* result) {
-      return wanted_.contains(result) && result->type.dtype != DType::Undefined;
-    });
-  }
-
-  void find_wanted(const Node& node) {
-    const bool passes_on = has_wanted_result(node);
+  void survey(Node& node) {
     for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-      if (computes_with(node, slot) || (passes_on && picks_from(node, slot))) wanted_.insert(node.input(slot));
+      if (computes({&node, slot})) wanted_.insert(node.input(slot));
+    }
+    for (Junction& found : junctions_of(node)) {
+      std::erase(found.results, nullptr);
+      std::erase_if(found.sources, [](const Use& use) { return value_at(use) == nullptr; });
+      if (!std::ranges::all_of(found.results, holds_numbers)) continue;
+      if (!std::ranges::all_of(found.sources, holds_numbers, value_at)) continue;
+      const Junction& junction = junctions_.emplace_back(std::move(found));
+      for (const Value* result : junction.results) made_by_[result] = &junction;
+      for (const Use& source : junction.sources) leads_to_[value_at(source)].push_back(&junction);
     }
   }
 
-  void choose(const Node& node) {
-    if (!has_wanted_result(node)) return;
-    bool is_chosen = quantizes(node);
-    for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-      is_chosen = is_chosen || (carried_.contains(node.input(slot)) && picks_from(node, slot));
+  void spread_wanted() {
+    std::vector<const Value*> pending(wanted_.begin(), wanted_.end());
+    while (!pending.empty()) {
+      const auto maker = made_by_.find(pending.back());
+      pending.pop_back();
+      if (maker == made_by_.end() || !open_.insert(maker->second).second) continue;
+      for (const Use& source : maker->second->sources) {
+        if (wanted_.insert(value_at(source)).second) pending.push_back(value_at(source));
+      }
     }
-    if (!is_chosen) return;
-    chosen_.insert(&node);
-    for (const Value* result : results_of(node)) carried_.insert(result);
   }
 
-  void rewrite(Node& node) {
-    for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-      Value* input = node.input(slot);
-      if (input == nullptr || carried_.contains(input) || !picks_from(node, slot)) continue;
-      const DType carrier = carrier_of(input->type.dtype);
-      const bool is_number = input->constant && input->constant->size() == 1 && is_integer(input->type.dtype);
-      node.set_input(slot, is_number ? Builder(node).constant(view::cast(*input->constant, carrier))
-                                     : cast(Builder(node), input, carrier));
+  void carry(Value* value) {
+    if (carried_.insert(value).second) carried_in_order_.push_back(value);
+  }
+
+  void spread_carried() {
+    for (std::size_t next = 0; next < carried_in_order_.size();) {
+      for (const Junction* junction : leads_to_[carried_in_order_[next++]]) {
+        if (open_.erase(junction) == 0) continue;
+        chosen_.push_back(junction);
+        for (Value* result : junction->results) carry(result);
+      }
     }
-    for (Value* result : results_of(node)) retype(*result);
+  }
+
+  void convert_sources(const Junction& junction) {
+    for (const Use& source : junction.sources) {
+      takes_floats_.emplace(source.node, source.slot);
+      Value* value = value_at(source);
+      if (carried_.contains(value)) continue;
+      Graph& graph = source.node->graph();
+      Builder b(graph, source.node == &graph.sink() ? nullptr : source.node, junction.node->origin);
+      const DType carrier = carrier_of(value->type.dtype);
+      const bool is_number = value->constant && value->constant->size() == 1;
+      source.node->set_input(source.slot,
+                             is_number ? b.constant(view::cast(*value->constant, carrier)) : cast(b, value, carrier));
+    }
+  }
+
+  [[nodiscard]] Builder builder_after(const Value& value) const {
+    if (value.producer() != nullptr) return Builder::after(*value.producer());
+    const Node& loop = *made_by_.at(&value)->node;
+    Graph& body = loop.subgraph("body");
+    return {body, body.first(), loop.origin};
   }
 
   void retype(Value& value) const {
     std::vector<Use> others = value.uses();
     std::erase_if(others, [this](const Use& use) {
-      const Node& user = *use.node;
-      return computes_with(user, use.slot) || user.is("Shape") ||
-             (chosen_.contains(&user) && picks_from(user, use.slot));
+      return computes(use) || use.node->is("Shape") || takes_floats_.contains({use.node, use.slot});
     });
     if (!others.empty()) {
-      Value* original = cast(Builder::after(*value.producer()), &value, value.type.dtype);
+      Value* original = cast(builder_after(value), &value, value.type.dtype);
       original->name = value.name;
       original->elements = value.elements;
       for (const Use& use : others) use.node->set_input(use.slot, original);
@@ -124,9 +199,15 @@ class Carrier {
     value.elements.reset();
   }
 
-  std::unordered_set<const Value*> wanted_;  ///< Something computes with them, perhaps after they were moved about.
+  std::deque<Junction> junctions_;
+  std::unordered_map<const Value*, const Junction*> made_by_;
+  std::unordered_map<const Value*, std::vector<const Junction*>> leads_to_;
+  std::unordered_set<const Value*> wanted_;   ///< Something computes with them, perhaps after they were moved about.
+  std::unordered_set<const Junction*> open_;  ///< Those with a wanted result that are not chosen yet.
+  std::vector<const Junction*> chosen_;       ///< Those that will pass floats.
   std::unordered_set<const Value*> carried_;
-  std::unordered_set<const Node*> chosen_;  ///< The producers of the carried values.
+  Values carried_in_order_;
+  std::set<std::pair<const Node*, std::size_t>> takes_floats_;
 };
 
 }  // namespace

@@ -127,8 +127,8 @@ Expr integer_convolution(Op& op, std::size_t x_zero, std::size_t weight, std::si
   check_list(op, x_zero, 1);
   check_list(op, weight_zero, op.dim(weight, 0));
   const Expr x = op.local(helper("without_zero_point", {op.input(0), op.input(x_zero)}));
-  const Expr w = op.local(helper(
-      "without_zero_point", {op.input(weight), op.input(weight_zero), kw_unless(!op.has(weight_zero), "axis", 0)}));
+  const Expr w = op.local(helper("without_zero_point", {op.input(weight), op.input(weight_zero),
+                                                        kw_unless(is_single(op, weight_zero), "axis", 0)}));
   return helper("as_int32_sums", {convolve(op, window, x, w, bias)});
 }
 

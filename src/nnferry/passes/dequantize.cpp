@@ -1,0 +1,29 @@
+#include "nnferry/passes/dequantize.h"
+
+#include <algorithm>
+
+#include "nnferry/graph/builder.h"
+
+namespace nnferry {
+namespace {
+
+bool dequantizes_constant(const Node& node) {
+  return node.is("DequantizeLinear") &&
+         std::ranges::all_of(node.inputs(), [](const Value* input) { return input == nullptr || input->constant; });
+}
+
+}  // namespace
+
+void delay_dequantization(Graph& graph) {
+  for_each_node(graph, [](Node& user) {
+    for (Value* value : user.inputs()) {
+      Node* early = value != nullptr && value->sole_user() == &user ? value->producer() : nullptr;
+      if (early == nullptr || &early->graph() != &user.graph() || !dequantizes_constant(*early)) continue;
+      Node& late = Builder(user.graph(), &user, early->origin).node(early->op, early->inputs(), early->attributes, 0);
+      user.graph().erase(*early);
+      late.set_output(0, value);
+    }
+  });
+}
+
+}  // namespace nnferry
