@@ -7,6 +7,7 @@
 
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/rearrange.h"
+#include "nnferry/passes/resize_shape.h"
 
 namespace nnferry {
 namespace {
@@ -163,18 +164,6 @@ Result range(Node& node, Symbols& /*symbols*/) {
   return Shape{length != 0 && (length < 0) == (step < 0) ? ((std::abs(length) - 1) / std::abs(step)) + 1 : 0};
 }
 
-Result resize(Node& node, Symbols& symbols) {
-  const Result& from = input_shape(node);
-  if (!from || node.output()->type.static_dims()) return std::nullopt;
-  const bool gives_all_sizes =
-      !node.attributes.has("axes") && node.attributes.text("keep_aspect_ratio_policy", "stretch") == "stretch";
-  if (Result sizes = gives_all_sizes ? sizes_in(node.input(3), symbols) : std::nullopt;
-      sizes && sizes->size() == from->size()) {
-    return sizes;
-  }
-  return node.output()->type.shape ? std::nullopt : Result(unknown_shape(std::ssize(*from)));
-}
-
 /// With axes known only at run time, their number still tells the rank.
 Result change_rank(Node& node, Symbols& /*symbols*/) {
   const std::optional<Ints> axes = small_dims(node.input(1), limits::kRank);
@@ -196,7 +185,7 @@ const std::unordered_map<std::string_view, Rule>& rules() {
                                                      {"Slice", slice},
                                                      {"Pad", pad},
                                                      {"Range", range},
-                                                     {"Resize", resize},
+                                                     {"Resize", resize_shape},
                                                      {"Squeeze", change_rank},
                                                      {"Unsqueeze", change_rank},
                                                      {"ConstantOfShape", constant_of_shape}};
