@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/build:$(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-pretrained lint format bench example clean system
+.PHONY: build demo test test-install  test-pretrained lint format bench example clean system
 .NOTPARALLEL:
 
 build: need-build
@@ -27,6 +27,9 @@ test: build need-test
 # Downloads about 600 MB from Hugging Face.
 test-pretrained: build need-test
 	$(VENV)/bin/python -m pytest -q -rP tests/pretrained
+
+test-install: build
+	tests/install/run
 
 lint: build need-lint
 	@$(VENV)/bin/clang-format --dry-run -Werror $(CPP_FILES)

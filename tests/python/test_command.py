@@ -12,10 +12,10 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
+from support import COMMAND, assert_same, floats, parse, run_command, run_module, run_onnxruntime, with_weights
 
 import nnferry
 from nnferry.packages import import_package
-from support import COMMAND, assert_same, floats, parse, run_command, run_module, run_onnxruntime, with_weights
 
 GRAPH = 'g (float[1, 64] "in:0") => (float[1, 32] y) { h = MatMul ("in:0", w)  s = Shape (h)  r = Reshape (h, s)  y = Relu (r) }'
 X = [floats(1, 64)]

@@ -7,7 +7,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
-
 from support import (
     assert_passes_ruff,
     assert_same,

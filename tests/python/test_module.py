@@ -15,9 +15,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
-from torch import nn
-from torch.overrides import TorchFunctionMode
-
 from support import (
     assert_passes_ruff,
     assert_same,
@@ -30,6 +27,8 @@ from support import (
     source_of,
     with_weights,
 )
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 X = [floats(2, 4)]
 MASK = np.triu(np.full((2, 4), -1e9, np.float32), 1)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx import numpy_helper
-
 from support import Case, check_case, floats, ints
 
 X = floats(2, 3, 4)
@@ -110,7 +109,7 @@ INDEXING = [
     Case("Slice", [X], {"starts": [0, 1], "ends": [1, 9]}, opset=9),
     Case("Gather", [X, np.int64(-1)], {"axis": 1}),
     Case("Gather", [X, ints([0, -1], [2, 1], dtype=np.int32)], {"axis": -1}),
-    Case("Gather", [TEXT, ints(1, 1)]),
+    Case("Gather", [TEXT, ints(1, 1)], {"axis": 1}),
     Case("GatherElements", [X, -np.ones((2, 1, 2), np.int32)], {"axis": 1}),
     Case("GatherND", [X, ints([[1], [-1]], [[0], [2]])], {"batch_dims": 1}),
     *(

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from torch import nn
-
 from support import Case, assert_same, check_case, convert, floats, ints, run_module, run_onnxruntime
+from torch import nn
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-
 from support import Case, assert_same, check_case, convert, floats, run_module, run_onnxruntime
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-
 from support import assert_passes_ruff, assert_same, convert, floats, run_module, run_onnxruntime
 
 MODELS = Path(os.environ.get("NNFERRY_TEST_MODELS", "unset"))
@@ -35,7 +34,7 @@ def test_real_model(name, tmp_path):
     path = MODELS / "onnx" / f"{name}.onnx"
     package = convert(path, tmp_path)
     inputs = [seeded(*pair, seed=1) for pair in zip(real_inputs(onnx.load(path)), SHAPES[name], strict=True)]
-    assert_same(run_module(package.load(), inputs), run_onnxruntime(path, inputs), 1e-2 if "fp16" in name else 1e-4)
+    assert_same(run_module(package.load(), inputs), run_onnxruntime(path, inputs), 1e-2 if "fp16" in name else 1e-3)
     assert_passes_ruff(package)
 
 

@@ -48,8 +48,9 @@ py::Statement load_function(const Program& program) {
   for (const Tie& tie : program.ties)
     body.push_back(py::assign(weights[py::str(tie.key)], weights[py::str(tie.stored_key)]));
   body.push_back(py::evaluate(model.method("load_state_dict", {weights, py::kw("assign", true)})));
-  if (!program.ties.empty()) body.push_back(py::evaluate(model.method("tie_weights")));
-  body.push_back(py::give_back(model.method("to", {device}).method("eval")));
+  const Expr moved = model.method("to", {device});
+  if (!program.ties.empty()) body.push_back(py::evaluate(moved.method("tie_weights")));
+  body.push_back(py::give_back((program.ties.empty() ? moved : model).method("eval")));
   return {.kind = Kind::Function,
           .target = py::name("load"),
           .value = py::name("Model"),

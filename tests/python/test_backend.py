@@ -1,0 +1,60 @@
+"""ONNX's own backend test on the CPU: its node cases and its `simple` and `light` models."""
+
+import re
+import warnings
+from pathlib import Path
+
+import node_cases
+import numpy as np
+import onnx.backend.test
+import pytest
+import tomllib
+import torch
+from onnx import helper
+from support import assert_same, floats, parse
+
+import nnferry.backend
+
+EXCEPTIONS = tomllib.loads(Path(__file__).with_name("backend_exceptions.toml").read_text())
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # Making the cases overflows on purpose.
+    SUITE = onnx.backend.test.BackendTest(nnferry.backend, __name__).tests
+NAMES = [name.removesuffix("_cpu") for name in vars(SUITE) if re.fullmatch("test_.*_cpu", name)]
+CASES = node_cases.load_cases()
+
+
+def expecting(names):
+    def marks(name):
+        return [pytest.mark.xfail(reason=EXCEPTIONS[name], strict=True)] if name in EXCEPTIONS else []
+
+    return [pytest.param(name, marks=marks(name)) for name in names]
+
+
+@pytest.mark.parametrize("name", expecting(NAMES))
+def test_backend(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNX_HOME", str(tmp_path))
+    torch.manual_seed(0)
+    getattr(SUITE(), name + "_cpu")()
+
+
+@pytest.mark.parametrize("name", expecting(name for name, case in CASES.items() if len(case.model.graph.input) > 1))
+def test_node_case_with_initializers(name):
+    torch.manual_seed(0)
+    assert node_cases.run_case(CASES[name], "constants") == ("passed", "")
+
+
+def test_every_exception_names_a_case():
+    assert set(EXCEPTIONS) <= set(NAMES)
+
+
+def test_run_node_and_inputs_by_name():
+    x = floats(2, 3)
+    assert_same(
+        list(nnferry.backend.run_node(helper.make_node("Clip", ["x", "", "top"], ["y"]), [x, np.float32(0)])),
+        [np.minimum(x, 0)],
+    )
+    model = parse("g (float[2, 3] a, float[2, 3] b) => (float[2, 3] y) { y = Sub (a, b) }")
+    assert_same(nnferry.backend.prepare(model).run({"b": x, "a": 3 * x})["y"], 2 * x)
+    assert nnferry.backend.is_compatible(model)
+    assert not nnferry.backend.is_compatible(parse("g (float x) => (float y) { y = test.Foo (x) }"))
