@@ -178,13 +178,22 @@ def test_gradients_are_those_of_the_float_product(op, style, tmp_path):
     assert module.double()(given.double()).dtype == torch.float64
 
 
+def test_gradients_pass_an_integer_bias(tmp_path):
+    model = parse("""g (float[1,2] x) => (float[] y, int32[] total) {
+        q = QuantizeLinear(x, s) sums = MatMulInteger(q, w) total = Add(sums, bias) y = Cast<to = 1>(total) }""")
+    with_weights(model, s=F32(1), w=np.array([[1, 2], [3, 4]], U8), bias=np.array([-7, 2**31 - 5], np.int32))
+    x = np.array([[3, 4]], F32)
+    assert_same(gradient_of(check(model, tmp_path, [x], tolerance=EXACT), x)[1], np.array([[3, 7]], F32))
+
+
 STEP = """a = DequantizeLinear(state, s) b = DequantizeLinear(row, s) c = Add(a, b)
     next = QuantizeLinear(c, s) doubled = Add(state, state) kept = Identity(next)"""
 LOOPS = {
     "Scan": f"""last, all, other = Scan(start, q) <num_scan_inputs = 1, body = step (uint8[2] state, uint8[2] row)
         => (uint8[2] next, uint8[2] kept, uint8[2] doubled) {{ {STEP} }}>""",
     "Loop": f"""last, all, other = Loop(three, , start) <body = step (int64 i, bool go, uint8[2] state)
-        => (bool on, uint8[2] next, uint8[2] kept, uint8[2] doubled) {{ on = Identity(go) row = Gather(q, i) {STEP} }}>""",
+        => (bool on, uint8[2] next, uint8[2] kept, uint8[2] doubled) {{
+        on = Identity(go) row = Gather(q, i) {STEP} }}>""",
 }
 
 

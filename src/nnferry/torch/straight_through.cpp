@@ -45,7 +45,12 @@ bool picks_from(const Node& node, std::size_t slot) {
                        "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
 }
 
-/// A place where elements pass unchanged from some values to others, so that all must have one type.
+/// Quantizers add a layer's bias to its int32 sums.
+bool adds_to_sums(const Node& node) {
+  return node.is("Add") && node.output() != nullptr && node.output()->type.dtype == DType::Int32;
+}
+
+/// A place where elements pass from some values to others, so that all must have one type.
 struct Junction {
   const Node* node;
   std::vector<Use> sources;
@@ -84,7 +89,7 @@ std::vector<Junction> junctions_of(Node& node) {
   }
   Junction junction{&node, {}, node.is("Split") ? node.outputs() : Values{node.output()}};
   for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-    if (picks_from(node, slot)) junction.sources.push_back({&node, slot});
+    if (picks_from(node, slot) || adds_to_sums(node)) junction.sources.push_back({&node, slot});
   }
   if (!junction.sources.empty()) all.push_back(std::move(junction));
   return all;
@@ -100,6 +105,14 @@ Value* cast(Builder builder, Value* value, DType to) {
   Value* result = builder.op("Cast", {value}, {{"to", static_cast<std::int64_t>(to)}, {"saturate", std::int64_t{0}}});
   result->type = Type::tensor(to, value->type.shape);
   return result;
+}
+
+/// A Cast to int32 whose result is carried makes a sum of floats overflow as one of integers does.
+void keep_overflow(Value& sum) {
+  const std::vector<Use> uses = sum.uses();
+  Value* wrapped = cast(Builder::after(*sum.producer()), &sum, DType::Int32);
+  wrapped->type = sum.type;
+  for (const Use& use : uses) use.node->set_input(use.slot, wrapped);
 }
 
 class Carrier {
@@ -119,6 +132,9 @@ class Carrier {
     spread_carried();
     for (const Junction* junction : chosen_) convert_sources(*junction);
     for (Value* value : carried_in_order_) retype(*value);
+    for (const Junction* junction : chosen_) {
+      if (junction->node->is("Add")) keep_overflow(*junction->node->output());
+    }
   }
 
  private:

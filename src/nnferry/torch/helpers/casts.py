@@ -45,7 +45,7 @@ def to_small_integer(x: Tensor, bits: int, signed: bool) -> Tensor:
     if x.is_floating_point():
         x = x.trunc() + (2 * x.frac()).trunc()
         x = torch.where((x >= low) & (x < low + 2**bits), x, 0)
-    wrapped = ((x.to(torch.int16) - low) & (2**bits - 1)) + low
+    wrapped: Tensor = ((x.to(torch.int16) - low) & (2**bits - 1)) + low
     return wrapped.to(torch.int8 if signed else torch.uint8)
 
 
@@ -58,7 +58,7 @@ def float4_from_bits(bits: Tensor) -> Tensor:
 
 def float4_to_bits(x: Tensor) -> Tensor:
     sizes = float4_from_bits(torch.arange(8, device=x.device))
-    return (x.abs().unsqueeze(-1) > sizes).sum(-1) + 8 * x.signbit()
+    return torch.sum(x.abs().unsqueeze(-1) > sizes, -1) + x.signbit() * 8
 
 
 def format_numbers(x: Tensor) -> np.ndarray:

@@ -15,7 +15,7 @@ def float_field(blocks: Tensor, at: int, dtype: torch.dtype = torch.float16) -> 
 def bit_planes(data: Tensor, bits: int, run: int = 1) -> Tensor:
     """The lowest `bits` of `run` bytes, then their next `bits`, and so on; then those of the next run."""
     shifts = torch.arange(0, 8, bits, dtype=torch.int32, device=data.device)
-    planes = data.unflatten(1, (-1, 1, run)) >> shifts.unsqueeze(1)
+    planes: Tensor = data.unflatten(1, (-1, 1, run)) >> shifts.unsqueeze(1)
     return (planes & ((1 << bits) - 1)).flatten(1)
 
 

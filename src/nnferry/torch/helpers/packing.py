@@ -11,7 +11,7 @@ def regroup_bits(words: Tensor, width: int, new_width: int, count: int) -> Tenso
     bits = (bits & 1).flatten(-2)
     bits = torch.cat([bits, bits.new_zeros(*bits.shape[:-1], missing)], -1)
     bits = bits[..., : count * new_width].unflatten(-1, (count, new_width))
-    return (bits << torch.arange(new_width, device=words.device)).sum(-1)
+    return torch.sum(bits << torch.arange(new_width, device=words.device), -1)
 
 
 def pack_digits(

@@ -12,7 +12,7 @@ Expr to_small_integer(const Expr& x, DType dtype) {
 }
 
 void convert_cast(Op& op) {
-  op.ignore({"to"});
+  const DType stated = dtype_from_code(op.integer("to", 0));
   const bool saturate = op.flag("saturate", true);
   const std::string round_mode = op.choice("round_mode", {"up", "down", "nearest"});
   const DType to = op.result_dtype();
@@ -30,7 +30,9 @@ void convert_cast(Op& op) {
   const bool is_wide = from == DType::Float32 || from == DType::Float64;
   if (!is_wide && (is_small_float(to) || (is_small_float(from) && !is_trainable(to)))) x = x.method("float");
 
-  if (to == DType::String) {
+  if (stated == DType::Int32 && to == DType::Float64) {  // See `carry_gradients`.
+    op.result(helper("as_int32_sums", {x}));
+  } else if (to == DType::String) {
     op.result(helper("format_numbers", {x}));
   } else if (to == DType::Float8E8M0) {
     op.result(helper("to_power_of_two", {x, py::str(round_mode), kw_unless(saturate, "saturate", false)}));
