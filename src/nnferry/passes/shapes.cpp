@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "nnferry/graph/limits.h"
+#include "nnferry/passes/ml_types.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/resize_shape.h"
 
@@ -205,6 +206,7 @@ const std::unordered_map<std::string_view, Rule>& rules() {
 bool has_own_shapes(const Node& node) { return node.is("Pad") || node.is("Range"); }
 
 void refine_shapes(Node& node, Symbols& symbols) {
+  infer_ml_types(node);
   const auto rule = node.domain.empty() ? rules().find(node.op) : rules().end();
   if (rule == rules().end() || !node.output()->type.is_tensor()) return;
   if (Result shape = rule->second(node, symbols)) node.output()->type.shape = std::move(shape);

@@ -58,6 +58,7 @@ const StepTable& steps() {
     StepTable table;
     add_attribute_steps(table);
     add_meaning_steps(table);
+    add_ml_steps(table);
     add_resize_steps(table);
     return table;
   }();

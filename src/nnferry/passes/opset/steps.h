@@ -53,6 +53,7 @@ bool step_up(Node& node);
 
 void add_attribute_steps(StepTable& table);
 void add_meaning_steps(StepTable& table);
+void add_ml_steps(StepTable& table);
 void add_resize_steps(StepTable& table);
 
 }  // namespace nnferry::opset
