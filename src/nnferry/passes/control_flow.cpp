@@ -4,6 +4,7 @@
 #include <span>
 
 #include "nnferry/graph/clone.h"
+#include "nnferry/passes/flex_attention.h"
 
 namespace nnferry {
 namespace {
@@ -184,6 +185,8 @@ bool infer_control_flow(Node& node, const Visit& visit, Diagnostics& diagnostics
     infer_scan(node, visit, diagnostics, guess);
   } else if (node.is("SequenceMap")) {
     infer_sequence_map(node, visit);
+  } else if (node.domain == "ai.onnx.preview" && node.op == "FlexAttention") {
+    infer_flex_attention(node, visit);
   } else {
     return false;
   }

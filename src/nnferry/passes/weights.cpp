@@ -26,13 +26,15 @@ char usage(const Node& node, std::size_t slot) {
                "LayerNormalization", "GroupNormalization", "RMSNormalization", "SimplifiedLayerNormalization"});
     add("dww-", {"BatchNormalization"});
     add("dwww-ddw", {"LSTM", "GRU", "RNN"});
+    add("dwwd", {"CausalConvWithState"});
+    add("dw-w", {"GroupedMatMul"});
     add("dwdwd", {"DeformConv"});
     add("v-",
         {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "CastLike", "Slice", "Split"});
     add("d-", {"Clip", "Pad", "Resize", "Upsample", "Dropout", "Pow", "RoiAlign", "MaxRoiPool", "STFT",
                "RotaryEmbedding", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"});
     add("c", {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax", "ArgMin", "Floor", "Ceil", "Round",
-              "Sign", "IsNaN", "IsInf", "NonZero", "Hardmax", "Sin", "Cos"});
+              "Sign", "IsNaN", "IsInf", "NonZero", "Hardmax", "Sin", "Cos", "Multinomial"});
     add("cc-", {"NonMaxSuppression"});
     add("v-", {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"});
     add("dw-", {"ConvInteger", "MatMulInteger"});

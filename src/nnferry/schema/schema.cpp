@@ -58,6 +58,8 @@ bool build_body(const Node& node, const onnx::OpSchema& schema, const onnx::Node
     if (schema.HasFunction()) body = *schema.GetFunction();
     return schema.HasFunction();
   }
+  // The call describes a graph attribute as an empty graph, which ONNX would copy into the body.
+  if (!node.subgraphs().empty()) return false;
   std::vector<onnx::TypeProto> types(node.inputs().size());
   for (std::size_t slot = 0; slot < types.size(); ++slot) {
     if (node.input(slot) != nullptr) write_type(node.input(slot)->type, types[slot]);

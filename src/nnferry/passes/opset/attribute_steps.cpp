@@ -90,6 +90,10 @@ void add_attribute_steps(StepTable& table) {
   table.add("Dropout", 7, drop("is_test"));
   table.add("Gemm", 7, drop("broadcast"));
   table.add("GridSample", 20, grid_sample_20);
+  table.add("HammingWindow", 29, [](Node& node) {
+    keep_default("alpha", double{25.0F / 46})(node);
+    keep_default("beta", double{21.0F / 46})(node);
+  });
   table.add({"LpPool", "GlobalLpPool"}, 2, lp_pool_2);
   table.add("Pad", 2, rename("paddings", "pads"));
   table.add({"RNN", "GRU", "LSTM"}, 7, drop("output_sequence"));

@@ -106,6 +106,13 @@ void tile_6(Node& node) {
   node.set_inputs({node.input(0), b.op("ScatterElements", {ones, as_index(2), as_index(1)})});
 }
 
+/// PyTorch's exporter leaves out the last axis of a real signal. ONNX Runtime accepts that, though no version does.
+void complete_stft_signal(Node& node) {
+  if (node.required_input(0).type.rank() != 2) return;
+  Builder b(node);
+  node.set_input(0, b.op("Unsqueeze", {node.input(0), b.ints({2})}));
+}
+
 }  // namespace
 
 void add_meaning_steps(StepTable& table) {
@@ -117,6 +124,7 @@ void add_meaning_steps(StepTable& table) {
   table.add("GroupNormalization", 21, group_normalization_21);
   table.add("PRelu", 7, prelu_7);
   table.add({"Softmax", "LogSoftmax", "Hardmax"}, 13, softmax_13);
+  table.add("STFT", Node::kNewest, complete_stft_signal);
   table.add("Tile", 6, tile_6);
 }
 

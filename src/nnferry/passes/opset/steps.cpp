@@ -56,10 +56,13 @@ const Step* StepTable::next(const Node& node) const {
 const StepTable& steps() {
   static const StepTable kTable = [] {
     StepTable table;
+    add_attention_steps(table);
     add_attribute_steps(table);
     add_meaning_steps(table);
     add_ml_steps(table);
     add_resize_steps(table);
+    add_retired_steps(table);
+    add_scan_steps(table);
     return table;
   }();
   return kTable;

@@ -51,9 +51,12 @@ const StepTable& steps();
 /// Takes the node's next step towards the newest form, and returns true. If none is left, marks it as the newest.
 bool step_up(Node& node);
 
+void add_attention_steps(StepTable& table);
 void add_attribute_steps(StepTable& table);
 void add_meaning_steps(StepTable& table);
 void add_ml_steps(StepTable& table);
 void add_resize_steps(StepTable& table);
+void add_retired_steps(StepTable& table);
+void add_scan_steps(StepTable& table);
 
 }  // namespace nnferry::opset

@@ -1,0 +1,110 @@
+"""Attention as ONNX defines it. Tensors are laid out as [batch, heads, sequence, size]."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def attention_bias(
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None = None,
+    lengths: Tensor | None = None,
+    past: int = 0,
+    left: int | None = None,
+    right: int | None = None,
+) -> Tensor:
+    """What to add to the scores. A query sees keys up to `left` before and `right` after its own place.
+
+    The queries' places follow `past` keys, or are the last of each batch entry's `lengths`.
+    """
+    queries, keys = query.shape[2], key.shape[2]
+    bias = query.new_zeros(1, 1, 1, keys)
+    if mask is not None:
+        if mask.dtype == torch.bool:
+            mask = query.new_zeros(()).masked_fill(~mask, -math.inf)
+        mask = mask.to(query.dtype)
+        if mask.ndim > 0:
+            mask = F.pad(mask, (0, keys - mask.shape[-1]), value=-math.inf)
+        bias = bias + mask
+    rows = torch.arange(queries, device=query.device)[:, None] + past
+    columns = torch.arange(keys, device=query.device)
+    if lengths is not None:
+        lengths = lengths.reshape(-1, 1, 1, 1)
+        rows = rows + lengths - queries
+        bias = torch.where(columns < lengths, bias, -math.inf)
+    if left is not None:
+        bias = torch.where(rows - columns <= left, bias, -math.inf)
+    if right is not None:
+        bias = torch.where(columns - rows <= right, bias, -math.inf)
+    return bias
+
+
+def biased_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float | None = None
+) -> Tensor:
+    """A query that sees no key gives zeros, which not all of PyTorch's kernels promise."""
+    blind = (bias == -math.inf).all(-1, keepdim=True)
+    y = F.scaled_dot_product_attention(
+        query,
+        key,
+        value,
+        bias.masked_fill(blind, 0),
+        scale=scale,
+        enable_gqa=query.shape[1] != key.shape[1],
+    )
+    return y.masked_fill(blind, 0)
+
+
+def grouped_product(x: Tensor, shared: Tensor) -> Tensor:
+    """`x @ shared`, where each head of `shared` serves several neighbouring heads of `x`."""
+    return (x.unflatten(1, (shared.shape[1], -1)) @ shared[:, :, None]).flatten(1, 2)
+
+
+def attention_scores(query: Tensor, key: Tensor, scale: float | None = None) -> Tensor:
+    """Each factor takes the root of the scale, so that the product does not overflow."""
+    if scale is None:
+        scale = 1 / math.sqrt(query.shape[-1])
+    root = query.new_full((), math.sqrt(abs(scale)))
+    return grouped_product(query * (-root if scale < 0 else root), (key * root).mT)
+
+
+def attention_with_scores(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor,
+    scale: float | None = None,
+    softcap: float = 0,
+    precision: torch.dtype | None = None,
+    stage: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """Also gives the scores at one stage: raw, capped, biased or after the softmax."""
+    raw = attention_scores(query, key, scale)
+    capped = torch.tanh(raw / softcap) * softcap if softcap else raw
+    biased = capped + bias
+    blind = (bias == -math.inf).all(-1, keepdim=True)
+    weights = biased.masked_fill(blind, 0).softmax(-1, dtype=precision)
+    weights = weights.masked_fill(blind, 0).to(query.dtype)
+    common = torch.promote_types(query.dtype, value.dtype)
+    y = grouped_product(weights.to(common), value.to(common))
+    return y.to(query.dtype), (raw, capped, biased, weights)[stage]
+
+
+def rotate_pairs(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    width: int | None = None,
+    interleaved: bool = False,
+) -> Tensor:
+    """Turns the first `width` features of each head, in pairs: neighbours, or one from each half."""
+    width = width or x.shape[-1]
+    cos, sin = cos.unsqueeze(-3), sin.unsqueeze(-3)
+    axis = -1 if interleaved else -2
+    pairs = x[..., :width].unflatten(-1, (-1, 2) if interleaved else (2, -1))
+    a, b = pairs.unbind(axis)
+    turned = torch.stack((cos * a - sin * b, sin * a + cos * b), axis).flatten(-2)
+    return turned if width == x.shape[-1] else torch.cat((turned, x[..., width:]), -1)
