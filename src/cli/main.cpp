@@ -29,7 +29,7 @@ void run_convert(const std::string& source, const std::string& out, Options opti
   options.on_progress = [&](const Progress& progress) {
     if (pending_signal != 0) fail("interrupted");
     if (progress.stage == "writing" && !std::exchange(is_writing, true)) defer_signals();
-    line.show(progress);
+    line.update(progress);
   };
   convert(source, out, options);
 }

@@ -2,35 +2,36 @@
 
 #include <unistd.h>
 
+#include <chrono>
+#include <condition_variable>
 #include <cstdio>
 
 namespace nnferry::cli {
-namespace {
 
-constexpr std::chrono::milliseconds kInterval(100);
-constexpr const char* kClearLine = "\r\x1b[K";
-
-}  // namespace
-
-ProgressLine::ProgressLine()
-    : is_terminal_(::isatty(STDERR_FILENO) != 0), next_time_(std::chrono::steady_clock::now() + kInterval) {}
-
-ProgressLine::~ProgressLine() {
-  if (is_shown_) std::fputs(kClearLine, stderr);
+ProgressLine::ProgressLine() {
+  if (::isatty(STDERR_FILENO) != 0) drawer_ = std::jthread([this](const std::stop_token& stop) { draw_until(stop); });
 }
 
-void ProgressLine::show(const Progress& progress) {
-  const auto now = std::chrono::steady_clock::now();
-  if (!is_terminal_ || now < next_time_) return;
-  next_time_ = now + kInterval;
-  is_shown_ = true;
+void ProgressLine::update(const Progress& progress) {
+  const std::scoped_lock lock(mutex_);
+  latest_ = progress;
+}
+
+void ProgressLine::draw_until(const std::stop_token& stop) {
+  constexpr std::chrono::milliseconds kInterval(100);
+  constexpr const char* kClearLine = "\r\x1b[K";
   constexpr std::int64_t kMegabyte = 1'000'000;
-  if (progress.total == 0) {
-    fmt::print(stderr, "{}{}...", kClearLine, progress.stage);
-  } else {
-    fmt::print(stderr, "{}{} {}%  {} of {} MB", kClearLine, progress.stage, progress.done * 100 / progress.total,
-               progress.done / kMegabyte, progress.total / kMegabyte);
+  std::condition_variable_any timer;
+  std::unique_lock lock(mutex_);
+  bool is_shown = false;
+  while (!timer.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); })) {
+    const auto& [stage, done, total] = latest_;
+    const std::string amount =
+        total == 0 ? "..." : fmt::format(" {}%  {} of {} MB", done * 100 / total, done / kMegabyte, total / kMegabyte);
+    std::fputs(fmt::format("{}{}{}", kClearLine, stage, amount).c_str(), stderr);
+    is_shown = true;
   }
+  if (is_shown) std::fputs(kClearLine, stderr);
 }
 
 }  // namespace nnferry::cli

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <chrono>
+#include <mutex>
+#include <stop_token>
+#include <thread>
 
 #include "nnferry/nnferry.h"
 
@@ -10,16 +12,16 @@ namespace nnferry::cli {
 class ProgressLine {
  public:
   ProgressLine();
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine();
 
-  void show(const Progress& progress);
+  void update(const Progress& progress);
 
  private:
-  bool is_terminal_;
-  bool is_shown_ = false;
-  std::chrono::steady_clock::time_point next_time_;
+  /// Runs on a thread of its own, since some stages report nothing while they last.
+  void draw_until(const std::stop_token& stop);
+
+  std::mutex mutex_;
+  Progress latest_;
+  std::jthread drawer_;
 };
 
 }  // namespace nnferry::cli

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-/// Bounds that keep a hostile or broken file from exhausting the machine. docs/limits.md lists them.
+/// Bounds that keep a hostile or broken file from exhausting the machine. docs/command.md lists them.
 namespace nnferry::limits {
 
 inline constexpr std::size_t kRank = 64;

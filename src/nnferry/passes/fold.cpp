@@ -41,7 +41,10 @@ std::optional<std::vector<Tensor>> views_of(const Node& node) {
   if (node.is("Transpose")) return {{view::transpose(source, permutation_of(node, source.rank()))}};
   if (node.is("Cast")) {
     const DType to = node.output()->type.dtype;
-    if (!is_trainable(source.dtype()) || !is_trainable(to)) return std::nullopt;
+    // Only a weight is worth widening: it then is a parameter of the type that its layer computes in.
+    const bool widens = bit_width(to) > bit_width(source.dtype());
+    if (!is_trainable(source.dtype()) || !is_trainable(to) || (widens && !node.input(0)->is_weight))
+      return std::nullopt;
     return {{view::cast(source, to)}};
   }
   if (node.is("Slice")) {

@@ -21,7 +21,9 @@ void absorb_bias(Node& gemm) {
   if (gemm.input(2) != nullptr || add == nullptr || !add->is("Add") || &add->graph() != &gemm.graph()) return;
   Value* bias = add->input(add->input(0) == gemm.output() ? 1 : 0);
   const std::int64_t width = gemm.input(1)->constant->dims()[gemm.attributes.integer("transB", 0) != 0 ? 0 : 1];
-  if (!bias->is_weight || bias->constant->size() != width || bias->constant->rank() == 0) return;
+  if (bias == nullptr || add->output() == nullptr || !bias->is_weight || bias->constant->size() != width ||
+      bias->constant->rank() == 0)
+    return;
   if (bias->constant->dims().back() != width || bias->constant->rank() > gemm.output()->type.rank().value_or(1)) return;
   gemm.set_input(2, bias);
   gemm.attributes.erase("beta");

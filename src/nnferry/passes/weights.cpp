@@ -10,6 +10,14 @@
 namespace nnferry {
 namespace {
 
+/// The node is not checked yet, and before opset 6 it names its type in words.
+bool casts_to_float(const Node& cast) {
+  const auto* code = std::get_if<std::int64_t>(cast.attributes.find("to"));
+  const auto is_it = [&](DType dtype) { return *code == static_cast<std::int64_t>(dtype); };
+  return code == nullptr || is_it(DType::Float32) || is_it(DType::Float16) || is_it(DType::BFloat16) ||
+         is_it(DType::Float64);
+}
+
 /// What an operator does with each input, one letter for each. The last letter holds for any further inputs.
 ///   d  computes with it, and passes a gradient back
 ///   w  uses it as a layer's weight
@@ -44,7 +52,7 @@ char usage(const Node& node, std::size_t slot) {
               "MelWeightMatrix"});
     return table;
   }();
-  if (node.is("Cast") && !is_trainable(static_cast<DType>(node.attributes.integer("to", 0)))) return 'c';
+  if (node.is("Cast") && !casts_to_float(node)) return 'c';
   const auto found = kUsages.find(node.op);
   return found == kUsages.end() ? 'd' : found->second[std::min(slot, found->second.size() - 1)];
 }
@@ -120,14 +128,14 @@ class WeightFinder {
     for (const Graph* inner : node.subgraphs()) carries_data_.insert(inner->inputs.begin(), inner->inputs.end());
   }
 
-  void follow_reach(Graph& graph) {
+  void follow_reach(Graph& graph, bool is_nested = false) {
     for (const Value* output : graph.outputs()) {
-      if (output != nullptr && !output->constant) raise(output, Reach::Data);
+      if (output != nullptr && (is_nested || !output->constant)) raise(output, Reach::Data);
     }
     for (const Node* node = graph.last(); node != nullptr; node = node->previous()) {
       Reach results = Reach::None;
       for (const Value* output : node->outputs()) results = std::max(results, reach(output));
-      for (Graph* inner : node->subgraphs()) follow_reach(*inner);
+      for (Graph* inner : node->subgraphs()) follow_reach(*inner, true);
       for (std::size_t slot = 0; slot < node->inputs().size(); ++slot) {
         const Value* input = node->input(slot);
         const char letter = usage(*node, slot);
