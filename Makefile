@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/build:$(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-install  test-pretrained lint format bench example clean system
+.PHONY: build demo test test-install  test-pretrained lint format bench example operators clean system
 .NOTPARALLEL:
 
 build: need-build
@@ -48,6 +48,9 @@ bench: build need-bench
 
 example: build need-test
 	$(VENV)/bin/python examples/finetune_minilm.py build/minilm
+
+operators: build
+	$(VENV)/bin/python tools/operators_page.py
 
 clean:
 	rm -rf build python/nnferry/*.so

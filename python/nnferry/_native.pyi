@@ -1,4 +1,25 @@
 from os import PathLike
+from typing import Any, TypedDict, type_check_only
+
+class StoredTensor:
+    @property
+    def key(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> list[int]: ...
+    def read_into(self, out: Any, /) -> None: ...
+
+@type_check_only
+class Translation(TypedDict):
+    model: str
+    ops: str
+    inputs: tuple[str, ...]
+    aliases: list[str]
+    tensors: list[StoredTensor]
+    ties: dict[str, str]
+    layers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]]
+    statements: list[tuple[tuple[str, ...], tuple[str, ...]]]
 
 def version() -> str: ...
 def export(
@@ -7,7 +28,12 @@ def export(
     to: str | None,
     inputs: list[str],
     outputs: list[str],
+    custom_ops: list[str],
     force: bool,
     /,
 ) -> None: ...
-def inspect(source: str | PathLike[str], to: str | None, inputs: list[str], outputs: list[str], /) -> str: ...
+def inspect(
+    source: str | PathLike[str], to: str | None, inputs: list[str], outputs: list[str], custom_ops: list[str], /
+) -> str: ...
+def translate(source: str | bytes, custom_ops: list[str], /) -> Translation: ...
+def operators() -> list[tuple[str, str, list[int], str, list[int]]]: ...

@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, Literal
 
 from nnferry import _native
+from nnferry.custom import CustomOps, describe
 
 Target = Literal["torch", "onnx", "mxnet"]
 Inputs = Mapping[str, Sequence[int | str]] | Iterable[str]
@@ -28,6 +29,7 @@ def export(
     *,
     inputs: Inputs = (),
     outputs: Iterable[str] = (),
+    custom_ops: CustomOps | None = None,
     force: bool = False,
 ) -> None:
     """Converts the model in the file or folder `src`, and writes it to `out`.
@@ -36,18 +38,30 @@ def export(
         to: The target. Without it, an `out` that ends in `.onnx` means ONNX and any other PyTorch.
         inputs: Fixes or frees dimensions: `{"image": ["batch", 3, 224, 224]}` or `["image:batch,3,224,224"]`.
         outputs: The values to cut the graph at.
+        custom_ops: Functions that the generated code calls for operators: `{"domain::Name": "file.py:function"}`.
         force: Replace what an earlier conversion wrote.
 
     Raises:
         Refusal: The model has no exact form in the target.
         Error: The input is bad, or the output cannot be written. In both cases `out` is as it was.
     """
-    _native.export(src, out, to, _input_specs(inputs), _as_list(outputs), force)
+    custom = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
+    _native.export(src, out, to, _input_specs(inputs), _as_list(outputs), custom, force)
 
 
 def inspect(
-    src: str | PathLike[str], to: Target | None = None, *, inputs: Inputs = (), outputs: Iterable[str] = ()
+    src: str | PathLike[str],
+    to: Target | None = None,
+    *,
+    inputs: Inputs = (),
+    outputs: Iterable[str] = (),
+    custom_ops: CustomOps | None = None,
 ) -> dict[str, Any]:
     """Describes a model and lists all that the target would refuse, as `nnferry inspect --json` does."""
-    report: dict[str, Any] = json.loads(_native.inspect(src, to, _input_specs(inputs), _as_list(outputs)))
+    # Nothing is written, so it does not matter whether a function could be imported.
+    custom = [
+        each.spec(operator, each.function if isinstance(each.function, str) else "caller:function")
+        for operator, each in describe(custom_ops).items()
+    ]
+    report: dict[str, Any] = json.loads(_native.inspect(src, to, _input_specs(inputs), _as_list(outputs), custom))
     return report

@@ -6,6 +6,7 @@
 #include "cli/progress_line.h"
 #include "nnferry/nnferry.h"
 #include "nnferry/passes/interface.h"
+#include "nnferry/torch/custom_op.h"
 
 namespace nnferry::cli {
 namespace {
@@ -34,9 +35,10 @@ void run_convert(const std::string& source, const std::string& out, Options opti
   convert(source, out, options);
 }
 
-std::string check_input_spec(const std::string& text) {
+template <typename Spec>
+std::string check_spec(const std::string& text) {
   try {
-    InputSpec::parse(text);
+    Spec::parse(text);
     return {};
   } catch (const Error& error) {
     return error.what();
@@ -51,12 +53,17 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
       ->check(CLI::IsMember({"torch", "onnx", "mxnet"}))
       ->type_name("");
   command.add_option("--input", options.inputs, "Fix or free an input's dimensions, like image:batch,3,224,224")
-      ->check(check_input_spec)
+      ->check(check_spec<InputSpec>)
       ->allow_extra_args(false)
       ->type_name("NAME:DIMS[:DTYPE]");
   command.add_option("--output", options.outputs, "Cut the graph at this value")
       ->allow_extra_args(false)
       ->type_name("NAME");
+  command
+      .add_option("--custom-op", options.custom_ops, "Call a Python function for an operator; MODULE may be FILE.py")
+      ->check(check_spec<pytorch::CustomOp>)
+      ->allow_extra_args(false)
+      ->type_name("DOMAIN::NAME=MODULE:FUNCTION[:TYPES]");
 }
 
 int run(int argc, char** argv) {

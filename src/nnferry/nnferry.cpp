@@ -1,9 +1,11 @@
 #include "nnferry/nnferry.h"
 
+#include "nnferry/io/file.h"
 #include "nnferry/load.h"
 #include "nnferry/passes/interface.h"
 #include "nnferry/report.h"
 #include "nnferry/torch/package.h"
+#include "nnferry/torch/support.h"
 
 namespace nnferry {
 namespace {
@@ -32,6 +34,17 @@ Model prepare(const fs::path& source, const Options& options) {
   select_outputs(*model.graph, options.outputs);
   tell(options, {"converting"});
   return model;
+}
+
+pytorch::TranslateOptions torch_options(const Options& options) {
+  pytorch::TranslateOptions result;
+  for (const std::string& text : options.custom_ops) {
+    const pytorch::CustomOp& custom = result.custom_ops.emplace_back(pytorch::CustomOp::parse(text));
+    if (!custom.file.empty() && file_bytes(custom.file)->read_all().find(custom.function) == std::string::npos) {
+      fail("{} does not define {}", printable(custom.file.native()), custom.function);
+    }
+  }
+  return result;
 }
 
 /// Runs `work`, and turns the standard library's file errors into ours.
@@ -64,7 +77,7 @@ void convert(const fs::path& source, const fs::path& out, const Options& options
     pytorch::check_destination(destination, options.force);
     Model model = prepare(source, options);
     Diagnostics diagnostics;
-    const pytorch::Program program = pytorch::translate(model, diagnostics);
+    const pytorch::Program program = pytorch::translate(model, diagnostics, torch_options(options));
     if (!diagnostics.empty()) {
       throw Refusal(fmt::format("cannot convert {} to {}", printable(source.native()), title_of(target)),
                     diagnostics.problems());
@@ -81,12 +94,14 @@ Report inspect(const fs::path& source, const Options& options) {
     Model model = prepare(source, options);
     Report report = describe_source(model);
     Diagnostics diagnostics;
-    pytorch::translate(model, diagnostics);
+    pytorch::translate(model, diagnostics, torch_options(options));
     report.outputs = describe_outputs(*model.graph);
     report.target = title_of(target);
     report.problems = diagnostics.problems();
     return report;
   });
 }
+
+std::vector<OperatorSupport> operator_support() { return pytorch::operator_support(); }
 
 }  // namespace nnferry

@@ -35,6 +35,9 @@ struct Options {
   std::vector<std::string> inputs;
   /// The values to cut the graph at, in place of its outputs.
   std::vector<std::string> outputs;
+  /// Each is `[DOMAIN::]NAME=MODULE:FUNCTION[:TYPES]`: a Python function that the generated code calls for that
+  /// operator. MODULE may be a `.py` file, which the package then holds a copy of.
+  std::vector<std::string> custom_ops;
   /// Replace what an earlier conversion wrote.
   bool force = false;
   /// Called on the converting thread. It may throw to cancel.
@@ -71,5 +74,17 @@ Report inspect(const std::filesystem::path& source, const Options& options = {})
 
 std::string to_text(const Report& report);
 std::string to_json(const Report& report);
+
+/// How nodes of one operator get to PyTorch.
+struct OperatorSupport {
+  std::string domain;
+  std::string name;
+  std::vector<int> versions;  ///< The opsets in which ONNX defined it anew. Empty if ONNX has no schema for it.
+  std::string handling;       ///< `converter`, `function`, `step`, `pass` or `refused`.
+  std::vector<int> steps;     ///< The opsets to whose form an older node is rewritten.
+};
+
+/// Sorted by domain and name.
+std::vector<OperatorSupport> operator_support();
 
 }  // namespace nnferry

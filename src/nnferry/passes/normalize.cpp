@@ -19,8 +19,8 @@ namespace {
 /// all of it node by node, and goes over whatever replaces a node before it moves on.
 class Normalizer {
  public:
-  Normalizer(const HasConverter& has_converter, Diagnostics& diagnostics)
-      : has_converter_(&has_converter), diagnostics_(&diagnostics) {}
+  Normalizer(const HasConverter& has_converter, const InferOwn& infer_own, Diagnostics& diagnostics)
+      : has_converter_(&has_converter), infer_own_(&infer_own), diagnostics_(&diagnostics) {}
 
   void visit(Graph& graph) {
     ++depth_;
@@ -39,6 +39,7 @@ class Normalizer {
  private:
   /// Returns whether it changed the graph at this place, so that the place needs another look.
   bool rewrite(Node& node) {
+    if (*infer_own_ && (*infer_own_)(node)) return false;
     if (hoist_constant(node) || opset::step_up(node)) return true;
     schema::check(node);
     if (take_branch(node) || resolve_cast_like(node)) return true;
@@ -88,6 +89,7 @@ class Normalizer {
   }
 
   const HasConverter* has_converter_;
+  const InferOwn* infer_own_;
   Diagnostics* diagnostics_;
   Symbols symbols_;
   int depth_ = 0;
@@ -96,7 +98,7 @@ class Normalizer {
 
 }  // namespace
 
-void normalize(Model& model, const HasConverter& has_converter, Diagnostics& diagnostics) {
+void normalize(Model& model, const HasConverter& has_converter, Diagnostics& diagnostics, const InferOwn& infer_own) {
   Graph& graph = *model.graph;
   for (const Value* input : graph.inputs) {
     if (input->type.kind == Type::Kind::Unknown || (input->type.is_tensor() && input->type.dtype == DType::Undefined)) {
@@ -113,7 +115,7 @@ void normalize(Model& model, const HasConverter& has_converter, Diagnostics& dia
     }
   });
   mark_weights(graph);
-  Normalizer(has_converter, diagnostics).visit(graph);
+  Normalizer(has_converter, infer_own, diagnostics).visit(graph);
   remove_dead_nodes(graph);
 }
 

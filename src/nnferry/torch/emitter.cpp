@@ -5,6 +5,7 @@
 
 #include "nnferry/graph/element.h"
 #include "nnferry/graph/limits.h"
+#include "nnferry/torch/custom_calls.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/host.h"
 #include "nnferry/torch/op.h"
@@ -13,8 +14,8 @@
 
 namespace nnferry::pytorch {
 
-Emitter::Emitter(State& state, Diagnostics& diagnostics, DType float_type)
-    : state_(&state), diagnostics_(&diagnostics), float_type_(float_type) {}
+Emitter::Emitter(State& state, Diagnostics& diagnostics, DType float_type, const CustomCalls& custom)
+    : state_(&state), diagnostics_(&diagnostics), float_type_(float_type), custom_(&custom) {}
 
 void Emitter::emit(Graph& graph) {
   const std::shared_ptr<const Origin> outer = origin_;
@@ -26,7 +27,7 @@ void Emitter::emit(Graph& graph) {
 }
 
 void Emitter::emit(Node& node) {
-  const Converter* converter = registry().find(node.full_name());
+  const Converter* converter = custom_->converter(node);
   const bool follows_failure = std::ranges::any_of(node.inputs(), [this](const Value* input) {
     return in_doubt_.contains(input) && (input->type.kind == Type::Kind::Unknown || !input->type.shape);
   });
@@ -57,12 +58,12 @@ void Emitter::report_unconverted(const Node& node) {
   };
   const auto input = std::ranges::find_if(node.inputs(), is_cut_point);
   if (cut_advice_.empty() && in_doubt_.empty() && input != node.inputs().end()) {
-    cut_advice_ = fmt::format("To convert the part before the first of them, add: --output {}", (*input)->name);
+    cut_advice_ = fmt::format(". To convert the part before the first of them, add: --output {}", (*input)->name);
   }
   const bool is_expanded = node.origin->op != node.full_name();
   diagnostics_->report(
       node, is_expanded ? "no converter for the " + node.full_name() + " that it is made of" : "no converter",
-      cut_advice_);
+      "Supply them with --custom-op: docs/custom-operators.md" + cut_advice_);
 }
 
 py::Block Emitter::nested(const std::function<void()>& write) {

@@ -14,6 +14,8 @@
 
 namespace nnferry::pytorch {
 
+class CustomCalls;
+
 /// Writes the body of `forward`, node by node, and remembers how Python holds each value.
 ///
 /// A value is held as an object (a tensor, a list, ...) or, if it is made from sizes, on the host as one Python number
@@ -21,7 +23,7 @@ namespace nnferry::pytorch {
 class Emitter {
  public:
   /// `float_type` is the model's own: it is written as whatever dtype the module has when it runs.
-  Emitter(State& state, Diagnostics& diagnostics, DType float_type);
+  Emitter(State& state, Diagnostics& diagnostics, DType float_type, const CustomCalls& custom);
 
   /// Converts the graph's nodes into the current block. Those that cannot be converted are reported.
   void emit(Graph& graph);
@@ -60,6 +62,7 @@ class Emitter {
   State* state_;
   Diagnostics* diagnostics_;
   DType float_type_;
+  const CustomCalls* custom_;
   py::Expr dtype_ = py::variable("dtype", false);
   py::Expr device_ = py::variable("device", false);
   py::Block block_;

@@ -1,6 +1,7 @@
 #include "nnferry/torch/package.h"
 
 #include <algorithm>
+#include <map>
 
 #include "nnferry/io/file.h"
 #include "nnferry/io/staging.h"
@@ -34,6 +35,39 @@ void remove_compiled(const fs::path& package, const Strings& sources) {
   }
 }
 
+constexpr std::string_view kCopyMark = "# Copied by nnferry; converting again with --force replaces this file.\n";
+
+bool is_copy(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with(kCopyPrefix) && name.ends_with(".py") && head_holds(path, kCopyMark);
+}
+
+/// The contents of the copies of users' files, by name. Adds those, and the earlier copies that go, to `names`.
+std::map<std::string, std::string> plan_copies(const Sources& code, const fs::path& out, Strings& names) {
+  std::error_code ignored;
+  const auto is_original = [&](const fs::path& path) {
+    return std::ranges::any_of(code.copies,
+                               [&](const auto& each) { return fs::equivalent(each.second, path, ignored); });
+  };
+  std::map<std::string, std::string> copies;
+  for (const auto& [name, original] : code.copies) {
+    if (fs::equivalent(original, out / name, ignored)) continue;
+    if (is_occupied(out / name) && (!is_copy(out / name) || is_original(out / name))) {
+      fail("{} is not nnferry's, but the package needs that name: move it away first",
+           printable((out / name).native()));
+    }
+    std::string text = file_bytes(original)->read_all();
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);  // A byte order mark may stand only at the start.
+    copies[name] = text.starts_with(kCopyMark) ? text : std::string(kCopyMark) + text;
+    names.push_back(name);
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(out, ignored)) {
+    const std::string name = entry.path().filename();
+    if (is_copy(entry) && !code.copies.contains(name) && !is_original(entry)) names.push_back(name);
+  }
+  return copies;
+}
+
 }  // namespace
 
 void check_destination(const fs::path& out, bool force) {
@@ -55,8 +89,11 @@ void write_package(const Program& program, const fs::path& out, const Strings& s
     fail("{} is not nnferry's, but the package needs that name: move it away first",
          printable((out / "ops.py").native()));
   }
+  const std::map<std::string, std::string> copies = plan_copies(code, out, names);
+  Strings originals = sources;
+  for (const auto& [name, original] : code.copies) originals.push_back(original);
   for (const std::string& name : names) {
-    protect_sources(out / name, sources);
+    protect_sources(out / name, originals);
     if (fs::is_directory(out / name))
       fail("{} is a folder that nnferry did not write", printable((out / name).native()));
   }
@@ -67,6 +104,7 @@ void write_package(const Program& program, const fs::path& out, const Strings& s
   write_file(staging.folder() / "__init__.py", {owned_bytes(code.init)});
   write_file(staging.folder() / "model.py", {owned_bytes(code.model)});
   if (!code.ops.empty()) write_file(staging.folder() / "ops.py", {owned_bytes(code.ops)});
+  for (const auto& [name, text] : copies) write_file(staging.folder() / name, {owned_bytes(text)});
   write_file(staging.folder() / "weights.safetensors", safetensors_parts(program.tensors), progress);
   if (replaces) {
     staging.publish_files(out, names);

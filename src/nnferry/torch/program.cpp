@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "nnferry/passes/idioms.h"
 #include "nnferry/passes/dequantize.h"
+#include "nnferry/passes/idioms.h"
 #include "nnferry/passes/linear.h"
 #include "nnferry/passes/normalize.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/emitter.h"
 #include "nnferry/torch/python/tidy.h"
-#include "nnferry/torch/registry.h"
 #include "nnferry/torch/straight_through.h"
 
 namespace nnferry::pytorch {
@@ -34,17 +33,20 @@ DType float_type_of(Graph& graph) {
 
 }  // namespace
 
-Program translate(Model& model, Diagnostics& diagnostics) {
+Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions& options) {
   Graph& graph = *model.graph;
   if (graph.outputs().empty()) fail("the model has no outputs");
-  normalize(model, [](const Node& node) { return registry().find(node.full_name()) != nullptr; }, diagnostics);
+  CustomCalls custom(model, options.custom_ops);
+  normalize(
+      model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics,
+      [&](Node& node) { return custom.infer(node, diagnostics); });
   fuse_log_softmax(graph);
   fuse_linear_layers(graph);
   delay_dequantization(graph);
   carry_gradients(graph);
 
   State state;
-  Emitter emitter(state, diagnostics, float_type_of(graph));
+  Emitter emitter(state, diagnostics, float_type_of(graph), custom);
   py::Names names = py::Names::for_locals();
   py::Statement forward{
       .kind = py::Statement::Kind::Function, .target = py::name("forward"), .parameters = {{py::name("self")}}};
@@ -57,6 +59,7 @@ Program translate(Model& model, Diagnostics& diagnostics) {
   for (std::size_t i = graph.inputs.size(); i > 0 && graph.inputs[i - 1]->type.kind == Type::Kind::Optional; --i) {
     forward.parameters[i].fallback = py::Expr();
   }
+  std::vector<CustomFunction> functions = custom.name_functions(names);
   emitter.emit(graph);
   if (!diagnostics.empty()) return {};
 
@@ -70,9 +73,9 @@ Program translate(Model& model, Diagnostics& diagnostics) {
   emitter.add(py::give_back(results.size() == 1 ? results[0] : py::tuple(results)));
   forward.value = results.size() == 1 ? annotations[0] : py::name("tuple")[py::tuple(annotations)];
   forward.body = emitter.finish(graph);
-  py::inline_temporaries(forward.body);
+  if (options.merges_statements) py::inline_temporaries(forward.body);
   py::name_variables(forward.body, names);
-  return {state.declarations(), std::move(forward), state.tensors(), state.ties()};
+  return {state.declarations(), std::move(forward), state.tensors(), state.ties(), std::move(functions)};
 }
 
 }  // namespace nnferry::pytorch

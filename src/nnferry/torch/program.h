@@ -5,6 +5,7 @@
 
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/graph/model.h"
+#include "nnferry/torch/custom_calls.h"
 #include "nnferry/torch/python/statement.h"
 #include "nnferry/torch/state.h"
 
@@ -16,9 +17,16 @@ struct Program {
   py::Statement forward;
   std::vector<StoredTensor> tensors;
   std::vector<Tie> ties;
+  std::vector<CustomFunction> custom_functions;
+};
+
+struct TranslateOptions {
+  std::vector<CustomOp> custom_ops;
+  /// Without it, each statement comes from one node.
+  bool merges_statements = true;
 };
 
 /// Runs the passes that the writer needs on `model`, and converts it. The result is of no use if anything is reported.
-Program translate(Model& model, Diagnostics& diagnostics);
+Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions& options = {});
 
 }  // namespace nnferry::pytorch

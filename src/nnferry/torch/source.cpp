@@ -58,12 +58,37 @@ py::Statement load_function(const Program& program) {
           .parameters = {{device, py::binary(py::name("torch").attr("device"), "|", py::name("str")), py::str("cpu")}}};
 }
 
+/// The name of the module in the package that is a copy of `file`.
+std::string copy_name(const std::filesystem::path& file, py::Names& names, Sources& sources) {
+  for (const auto& [name, source] : sources.copies) {
+    if (source == file) return std::filesystem::path(name).stem();
+  }
+  const std::string stem = file.stem();
+  std::string name = names.fresh(stem.starts_with(kCopyPrefix) ? stem : std::string(kCopyPrefix) + stem, "custom");
+  sources.copies[name + ".py"] = file;
+  return name;
+}
+
+/// The imports of the users' functions that the code calls. Notes the files that the package must hold for them.
+std::string import_custom(const Program& program, const std::set<std::string, std::less<>>& globals, Sources& sources) {
+  py::Names names = py::Names::for_locals();
+  std::string text;
+  for (const auto& [op, alias] : program.custom_functions) {
+    if (!globals.contains(alias) || (op.module.empty() && op.file.empty())) continue;
+    const std::string module =
+        op.file.empty() ? op.module : '.' + copy_name(std::filesystem::weakly_canonical(op.file), names, sources);
+    text += fmt::format("from {} import {}{}\n", module, op.function, alias == op.function ? "" : " as " + alias);
+  }
+  // Where a sorter wants them depends on what is installed.
+  return text.empty() ? text : "\n# isort: off\n" + text;
+}
+
 }  // namespace
 
-Sources print_sources(const Program& program) {
+Sources print_sources(const Program& program, bool has_loader) {
   py::Block module;
   module.push_back(model_class(program));
-  module.push_back(load_function(program));
+  if (has_loader) module.push_back(load_function(program));
   std::set<std::string, std::less<>> globals;
   std::set<std::string> helpers;
   const auto note = [&](const Expr& part) {
@@ -77,12 +102,14 @@ Sources print_sources(const Program& program) {
     for (const py::Parameter& parameter : statement.parameters) parameter.annotation.value_or(Expr()).walk(note);
   });
 
-  const std::string imports = py::print_imports([&](std::string_view name) { return globals.contains(name); });
-  return {
+  Sources sources{
       .init = header("a PyTorch model and its weights") +
               "from .model import Model, load\n\n__all__ = [\"Model\", \"load\"]\n",
-      .model = header("the model") + imports + "\n\n" + py::print(module),
       .ops = helpers.empty() ? "" : header("operators that PyTorch has no exact call for") + print_helpers(helpers)};
+  sources.model = header("the model") +
+                  py::print_imports([&](std::string_view name) { return globals.contains(name); }) +
+                  import_custom(program, globals, sources) + "\n\n" + py::print(module);
+  return sources;
 }
 
 }  // namespace nnferry::pytorch

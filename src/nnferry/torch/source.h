@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -15,8 +17,14 @@ struct Sources {
   std::string init;
   std::string model;
   std::string ops;  ///< Empty if the model needs no helpers.
+  /// Users' files that the code imports, by their names in the package.
+  std::map<std::string, std::filesystem::path> copies;
 };
 
-Sources print_sources(const Program& program);
+/// How the name of a copy of a user's file starts.
+inline constexpr std::string_view kCopyPrefix = "custom_";
+
+/// Without `has_loader`, the model's file holds only its class.
+Sources print_sources(const Program& program, bool has_loader = true);
 
 }  // namespace nnferry::pytorch

@@ -74,9 +74,11 @@ def local_response_norm(
 ) -> Tensor:
     # PyTorch's own centres an even window on the other side.
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    squares = F.pad(wide.square().movedim(1, -1), ((size - 1) // 2, size // 2))
-    means = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)
-    return (wide / (bias + alpha * means) ** beta).to(x.dtype)
+    squares = F.pad(wide.square(), (0, 0) * (x.ndim - 2) + ((size - 1) // 2, size // 2))
+    sums = squares[:, size - 1 :]
+    for start in range(size - 1):  # The TorchScript exporter cannot follow `unfold`.
+        sums = sums + squares[:, start : start + 1 - size]
+    return (wide / (bias + alpha * (sums / size)) ** beta).to(x.dtype)
 
 
 def lp_normalize(x: Tensor, p: int, axis: int) -> Tensor:

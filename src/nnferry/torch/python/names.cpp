@@ -24,12 +24,17 @@ constexpr std::string_view kModuleAttributes =
     "register_full_backward_hook register_full_backward_pre_hook register_load_state_dict_post_hook "
     "register_load_state_dict_pre_hook register_module register_parameter register_state_dict_post_hook "
     "register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_memory state_dict tie_weights to "
-    "to_empty train training type xpu zero_grad";
+    "to_empty train training type xpu zero_grad "
+    "add_submodule delete_all_unused_submodules delete_submodule print_readable shape_env to_folder";
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 }  // namespace
+
+bool is_keyword(std::string_view text) {
+  return (' ' + std::string(kKeywords)).find(' ' + std::string(text) + ' ') != std::string::npos;
+}
 
 Names::Names(std::string_view reserved) {
   std::istringstream words(std::string(kKeywords) + std::string(reserved));

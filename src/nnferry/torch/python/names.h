@@ -7,6 +7,8 @@
 
 namespace nnferry::py {
 
+bool is_keyword(std::string_view text);
+
 /// Makes identifiers out of any text. Each is new in its namespace, and hides nothing that generated code uses.
 class Names {
  public:

@@ -1,0 +1,69 @@
+"""Submodules for what a `torch.fx` graph cannot hold."""
+
+from typing import Any, NamedTuple
+
+from torch import fx, nn
+
+from nnferry.custom import Function
+from nnferry.fx.sources import Source
+
+
+class OnnxMapping(NamedTuple):
+    """The names in the ONNX model of what a submodule takes and gives."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+def _first_proxy(values: Any) -> fx.Proxy | None:
+    for value in values:
+        found = _first_proxy(value) if isinstance(value, list | tuple) else value
+        if isinstance(found, fx.Proxy):
+            return found
+    return None
+
+
+class Leaf(nn.Module):
+    """Stays one node when the module that holds it is traced, as quantization and other tools do."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        proxy = _first_proxy((*args, *kwargs.values()))
+        if proxy is not None and isinstance(proxy.tracer, fx.Tracer):
+            return proxy.tracer.create_proxy("call_module", proxy.tracer.path_of_module(self), args, kwargs)
+        return self.compute(*args, **kwargs)
+
+    def compute(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class Code(Leaf):
+    """Calls the function `name` of `source`: a helper, control flow, or arithmetic on sizes."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        super().__init__()
+        self.source, self.name = source, name
+        self._function = getattr(source.module(), name)
+
+    def compute(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def extra_repr(self) -> str:
+        return self.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_function"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._function = getattr(self.source.module(), self.name)
+
+
+class Custom(Leaf):
+    """Calls a user's function. Attributes come in a dict, since `torch.fx` prints keywords as they are."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = function
+
+    def compute(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs["attributes"])

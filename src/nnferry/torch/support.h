@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "nnferry/nnferry.h"
+
+namespace nnferry::pytorch {
+
+/// Every operator that ONNX defines or that a registry names, sorted by domain and name.
+std::vector<OperatorSupport> operator_support();
+
+}  // namespace nnferry::pytorch

@@ -1,0 +1,46 @@
+"""The registries, against ONNX's schemas and against the page that is made from them."""
+
+import runpy
+
+import onnx
+from support import ROOT
+
+from nnferry import _native
+
+# ONNX Runtime defines these in ONNX's own domain.
+RUNTIME_ONLY = {"SimplifiedLayerNormalization"}
+# ONNX has dropped their schemas.
+RETIRED = {
+    "Affine",
+    "ConstantFill",
+    "Crop",
+    "DynamicSlice",
+    "GivenTensorFill",
+    "GRUUnit",
+    "ImageScaler",
+    "ParametricSoftplus",
+    "Scale",
+    "ScaledTanh",
+}
+
+
+def test_the_page_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "operators_page.py"))
+    assert tool["PAGE"].read_text() == tool["render"](), "run `make operators`"
+
+
+def test_every_name_and_version_is_onnxs():
+    defined = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        defined.setdefault((schema.domain, schema.name), []).append(schema.since_version)
+    rows = _native.operators()
+    assert {(domain, name): versions for domain, name, versions, _, _ in rows if versions} == {
+        key: sorted(versions) for key, versions in defined.items()
+    }
+    others = {(domain, name) for domain, name, versions, _, _ in rows if not versions and domain != "com.microsoft"}
+    assert others - {("", name) for name in RETIRED | RUNTIME_ONLY} == set()
+    assert [(name, steps) for _, name, versions, _, steps in rows if versions and set(steps) - set(versions)] == []
+
+
+def test_every_operator_but_gradient_is_covered():
+    assert [name for _, name, _, handling, _ in _native.operators() if handling == "refused"] == ["Gradient"]
