@@ -41,7 +41,8 @@ class Vocabulary(nn.Module):
 
 
 def take_strings(table: np.ndarray, indices: Tensor) -> np.ndarray:
-    return table[indices.flatten().cpu().numpy()].reshape(indices.shape)
+    strings: np.ndarray = table[indices.flatten().cpu().numpy()]
+    return strings.reshape(indices.shape)
 
 
 def encode_categories(

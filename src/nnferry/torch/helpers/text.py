@@ -24,7 +24,7 @@ def split_strings(
     x: np.ndarray, device: torch.device, delimiter: str | None = None, limit: int = -1
 ) -> tuple[np.ndarray, Tensor]:
     """The parts of each string, and how many they are. An empty string has none."""
-    texts = [text if delimiter else text.strip() for text in x.flat]
+    texts: list[str] = [text if delimiter else text.strip() for text in x.flat]
     rows = [text.split(delimiter, limit) if text else [] for text in texts]
     counts = torch.tensor(list(map(len, rows)), dtype=torch.int64, device=device)
     return pad_string_rows(rows, x.shape, ""), counts.reshape(x.shape)
