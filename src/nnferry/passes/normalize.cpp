@@ -6,6 +6,7 @@
 #include "nnferry/passes/control_flow.h"
 #include "nnferry/passes/fold.h"
 #include "nnferry/passes/functions.h"
+#include "nnferry/passes/microsoft.h"
 #include "nnferry/passes/opset/steps.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/shapes.h"
@@ -49,6 +50,7 @@ class Normalizer {
     const auto visit_inner = [this](Graph& inner) { visit(inner); };
     if (infer_control_flow(node, visit_inner, *diagnostics_, depth_ <= kDeepestGuess)) return false;
     if (!(*has_converter_)(node) && expand(node)) return true;
+    microsoft::infer(node);
     try {
       schema::infer(node, !has_own_shapes(node));
       refine_shapes(node, symbols_);

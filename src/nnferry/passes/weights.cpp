@@ -37,6 +37,16 @@ char usage(const Node& node, std::size_t slot) {
     add("dwwd", {"CausalConvWithState"});
     add("dw-w", {"GroupedMatMul"});
     add("dwdwd", {"DeformConv"});
+    add("dw", {"FusedGemm", "BiasGelu", "BiasSplitGelu", "FastGelu"});
+    add("ddw", {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"});
+    add("--wwwww-", {"EmbedLayerNormalization"});
+    add("dww-dd-", {"com.microsoft::Attention"});
+    add("dddw-ddd-", {"MultiHeadAttention"});
+    add("ddddd-----dw-", {"GroupQueryAttention"});
+    add("d----w", {"MatMulNBits"});
+    add("d---w", {"DynamicQuantizeMatMul"});
+    add("d-----w", {"MatMulIntegerToFloat"});
+    add("d--w-ddw-", {"DynamicQuantizeLSTM"});
     add("v-",
         {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "CastLike", "Slice", "Split"});
     add("d-", {"Clip", "Pad", "Resize", "Upsample", "Dropout", "Pow", "RoiAlign", "MaxRoiPool", "STFT",
@@ -53,7 +63,8 @@ char usage(const Node& node, std::size_t slot) {
     return table;
   }();
   if (node.is("Cast") && !casts_to_float(node)) return 'c';
-  const auto found = kUsages.find(node.op);
+  auto found = kUsages.find(node.op);
+  if (!node.domain.empty() && kUsages.contains(node.full_name())) found = kUsages.find(node.full_name());
   return found == kUsages.end() ? 'd' : found->second[std::min(slot, found->second.size() - 1)];
 }
 
@@ -115,7 +126,7 @@ class WeightFinder {
  private:
   /// Data is what comes from a float input or from a table of floats, as opposed to sizes and positions.
   void follow_data(const Node& node) {
-    bool carries = !node.subgraphs().empty();
+    bool carries = !node.subgraphs().empty() || node.op == "EmbedLayerNormalization";
     for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
       const Value* input = node.input(slot);
       const bool is_table = input != nullptr && node.is("Gather") && input->constant && is_float(input->type.dtype);

@@ -60,6 +60,7 @@ const StepTable& steps() {
     add_attribute_steps(table);
     add_meaning_steps(table);
     add_ml_steps(table);
+    add_microsoft_steps(table);
     add_resize_steps(table);
     add_retired_steps(table);
     add_scan_steps(table);

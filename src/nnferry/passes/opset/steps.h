@@ -55,6 +55,7 @@ void add_attention_steps(StepTable& table);
 void add_attribute_steps(StepTable& table);
 void add_meaning_steps(StepTable& table);
 void add_ml_steps(StepTable& table);
+void add_microsoft_steps(StepTable& table);
 void add_resize_steps(StepTable& table);
 void add_retired_steps(StepTable& table);
 void add_scan_steps(StepTable& table);

@@ -184,12 +184,15 @@ def lstm(
     * 2,
     clip: float | None = None,
     input_forget: bool = False,
+    feedback: Callable[[Tensor], Tensor] = lambda state: state,
 ) -> tuple[Tensor, ...]:
+    """`feedback` is applied to the hidden state on its way into the next step."""
+
     def step(direction: int, gates: Tensor, states: list[Tensor]) -> list[Tensor]:
         f, g, last = activations[3 * direction : 3 * direction + 3]
         state, cell = states
         admit, emit, forget, candidate = (
-            gates + recur(state, r, bias, direction)
+            gates + recur(feedback(state), r, bias, direction)
         ).chunk(4, 1)
         if peepholes is not None:
             peep_admit, _, peep_forget = peepholes[direction].chunk(3)

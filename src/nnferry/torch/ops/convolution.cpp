@@ -124,6 +124,14 @@ void convert_conv_transpose(Op& op) {
   op.result(crop.empty() ? y : functional("pad", {y, py::tuple(crop)}));
 }
 
+Expr convolution(Op& op) {
+  const Window window = Window::read(op, kernel_of(op, 1));
+  const std::optional<Expr> layer =
+      as_layer(op, "Conv", window, options_of(op, window, window.even_pads().value_or(Ints(window.rank()))));
+  return layer ? layer->call({padded(window, op.input(0))})
+               : convolve(op, window, op.input(0), op.input(1), op.input(2));
+}
+
 }  // namespace
 
 Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, const Expr& bias) {
@@ -134,14 +142,6 @@ Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, c
   const Exprs options = options_of(op, window, window.even_pads().value_or(Ints(window.rank())));
   return functional(fmt::format("conv{}d", window.rank()),
                     joined({padded(window, x), weight, kw_unless(bias.is_none(), "bias", bias)}, options));
-}
-
-Expr convolution(Op& op) {
-  const Window window = Window::read(op, kernel_of(op, 1));
-  const std::optional<Expr> layer =
-      as_layer(op, "Conv", window, options_of(op, window, window.even_pads().value_or(Ints(window.rank()))));
-  return layer ? layer->call({padded(window, op.input(0))})
-               : convolve(op, window, op.input(0), op.input(1), op.input(2));
 }
 
 void add_convolution_ops(Registry& registry) {

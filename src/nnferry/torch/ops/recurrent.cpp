@@ -200,8 +200,10 @@ class Recurrence {
 
 }  // namespace
 
-void convert_lstm_with(Op& op, const Expr& input_weights, const Expr& recurrence_weights) {
-  Recurrence(op, lstm_cell()).call_helper(input_weights, recurrence_weights);
+void convert_lstm_with(Op& op, std::string_view function, const Expr& input_weights, const Expr& recurrence_weights) {
+  Cell cell = lstm_cell();
+  cell.helper = function;
+  Recurrence(op, cell).call_helper(input_weights, recurrence_weights);
 }
 
 void add_recurrent_ops(Registry& registry) {
