@@ -15,15 +15,18 @@ bool dequantizes_constant(const Node& node) {
 }  // namespace
 
 void delay_dequantization(Graph& graph) {
-  for_each_node(graph, [](Node& user) {
-    for (Value* value : user.inputs()) {
-      Node* early = value != nullptr && value->sole_user() == &user ? value->producer() : nullptr;
-      if (early == nullptr || &early->graph() != &user.graph() || !dequantizes_constant(*early)) continue;
-      Node& late = Builder(user.graph(), &user, early->origin).node(early->op, early->inputs(), early->attributes, 0);
-      user.graph().erase(*early);
+  // A visit by `for_each_node` may not erase the node before it.
+  std::vector<Node*> users;
+  for_each_node(graph, [&](Node& node) { users.push_back(&node); });
+  for (Node* user : users) {
+    for (Value* value : user->inputs()) {
+      Node* early = value != nullptr && value->sole_user() == user ? value->producer() : nullptr;
+      if (early == nullptr || &early->graph() != &user->graph() || !dequantizes_constant(*early)) continue;
+      Node& late = Builder(user->graph(), user, early->origin).node(early->op, early->inputs(), early->attributes, 0);
+      user->graph().erase(*early);
       late.set_output(0, value);
     }
-  });
+  }
 }
 
 }  // namespace nnferry
