@@ -7,7 +7,7 @@
 
 namespace nnferry {
 
-/// The axes that a Resize node's scales or sizes stand for, counted from the front.
+/// The axes that the scales or sizes of a Resize or a CenterCropPad stand for, counted from the front.
 Ints resize_axes(const Node& node, std::int64_t rank);
 
 /// The shape of a Resize node's result, rounded as ONNX Runtime rounds it. Empty if the rank is unknown.

@@ -165,6 +165,16 @@ Result range(Node& node, Symbols& /*symbols*/) {
   return Shape{length != 0 && (length < 0) == (step < 0) ? ((std::abs(length) - 1) / std::abs(step)) + 1 : 0};
 }
 
+Result center_crop_pad(Node& node, Symbols& symbols) {
+  Result shape = input_shape(node);
+  if (!shape) return std::nullopt;
+  const Ints axes = resize_axes(node, std::ssize(*shape));
+  const Shape sizes = sizes_in(node.input(1), symbols).value_or(unknown_shape(std::ssize(axes)));
+  if (sizes.size() != axes.size()) fail("it has {} sizes for {} axes", sizes.size(), axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) (*shape)[axes[i]] = sizes[i];
+  return shape;
+}
+
 /// With axes known only at run time, their number still tells the rank.
 Result change_rank(Node& node, Symbols& /*symbols*/) {
   const std::optional<Ints> axes = small_dims(node.input(1), limits::kRank);
@@ -187,6 +197,7 @@ const std::unordered_map<std::string_view, Rule>& rules() {
                                                      {"Pad", pad},
                                                      {"Range", range},
                                                      {"Resize", resize_shape},
+                                                     {"CenterCropPad", center_crop_pad},
                                                      {"Squeeze", change_rank},
                                                      {"Unsqueeze", change_rank},
                                                      {"ConstantOfShape", constant_of_shape}};
