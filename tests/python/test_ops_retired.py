@@ -20,6 +20,7 @@ CASES = [
     Case("DynamicSlice", [IMAGE, ints(1, -4), ints(100, -1), ints(3, 2)], opset=9),
     Case("ThresholdedRelu", [IMAGE], {"alpha": 0.3}, opset=7),
     Case("MeanVarianceNormalization", [IMAGE + 3], opset=7),
+    Case("MeanVarianceNormalization", [IMAGE * 1e-9], opset=7),
     Case("MeanVarianceNormalization", [IMAGE + 3], {"across_channels": 1}, opset=7),
     Case("MeanVarianceNormalization", [IMAGE + 3], {"normalize_variance": 0}, opset=8),
     Case("MeanVarianceNormalization", [IMAGE + 3], {"axes": [1, 3]}, opset=13),

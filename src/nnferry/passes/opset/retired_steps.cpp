@@ -143,7 +143,7 @@ Value* mean_variance_normalization(Node& node, Builder& b) {
   const Ints axes = is_global ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
   if (node.attributes.take<std::int64_t>("normalize_variance").value_or(1) == 0)
     return b.op("Sub", {x, b.op("ReduceMean", {x, b.ints(axes)})});
-  return b.op("MeanVarianceNormalization", {x}, {{"axes", axes}});
+  return b.op("MeanVarianceNormalization", {x}, {{"axes", axes}, {"epsilon", 0.0}});
 }
 
 }  // namespace

@@ -86,11 +86,14 @@ def attention_with_scores(
     capped = torch.tanh(raw / softcap) * softcap if softcap else raw
     biased = capped + bias
     blind = (bias == -math.inf).all(-1, keepdim=True)
-    weights = biased.masked_fill(blind, 0).softmax(-1, dtype=precision)
-    weights = weights.masked_fill(blind, 0).to(query.dtype)
-    common = torch.promote_types(query.dtype, value.dtype)
-    y = grouped_product(weights.to(common), value.to(common))
-    return y.to(query.dtype), (raw, capped, biased, weights)[stage]
+    logits = biased.masked_fill(blind, 0).to(precision or query.dtype)
+    # From here on in at least 32 bits, so that the weights are not rounded.
+    wide = (
+        torch.float64 if torch.float64 in (logits.dtype, query.dtype) else torch.float32
+    )
+    weights = logits.softmax(-1, dtype=wide).masked_fill(blind, 0)
+    y = grouped_product(weights, value.to(wide))
+    return y.to(query.dtype), (raw, capped, biased, weights)[stage].to(query.dtype)
 
 
 def rotate_pairs(
