@@ -60,7 +60,8 @@ def biased_attention(
 
 def grouped_product(x: Tensor, shared: Tensor) -> Tensor:
     """`x @ shared`, where each head of `shared` serves several neighbouring heads of `x`."""
-    return (x.unflatten(1, (shared.shape[1], -1)) @ shared[:, :, None]).flatten(1, 2)
+    groups = torch.unflatten(x, 1, (shared.shape[1], -1))
+    return (groups @ shared[:, :, None]).flatten(1, 2)
 
 
 def attention_scores(query: Tensor, key: Tensor, scale: float | None = None) -> Tensor:
