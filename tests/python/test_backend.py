@@ -17,10 +17,16 @@ import nnferry.backend
 
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("backend_exceptions.toml").read_text())
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # Making the cases overflows on purpose.
-    SUITE = onnx.backend.test.BackendTest(nnferry.backend, __name__).tests
-NAMES = [name.removesuffix("_cpu") for name in vars(SUITE) if re.fullmatch("test_.*_cpu", name)]
+
+def backend_tests():
+    """ONNX's unittest methods by case. pytest would collect their class a second time if it were a global."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Making the cases overflows on purpose.
+        suite = onnx.backend.test.BackendTest(nnferry.backend, __name__).tests()
+    return {name.removesuffix("_cpu"): getattr(suite, name) for name in dir(suite) if re.fullmatch("test_.*_cpu", name)}
+
+
+TESTS = backend_tests()
 CASES = node_cases.load_cases()
 
 
@@ -31,11 +37,11 @@ def expecting(names):
     return [pytest.param(name, marks=marks(name)) for name in names]
 
 
-@pytest.mark.parametrize("name", expecting(NAMES))
+@pytest.mark.parametrize("name", expecting(TESTS))
 def test_backend(name, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNX_HOME", str(tmp_path))
     torch.manual_seed(0)
-    getattr(SUITE(), name + "_cpu")()
+    TESTS[name]()
 
 
 @pytest.mark.parametrize("name", expecting(name for name, case in CASES.items() if len(case.model.graph.input) > 1))
@@ -45,7 +51,7 @@ def test_node_case_with_initializers(name):
 
 
 def test_every_exception_names_a_case():
-    assert set(EXCEPTIONS) <= set(NAMES)
+    assert set(EXCEPTIONS) <= set(TESTS)
 
 
 def test_run_node_and_inputs_by_name():

@@ -116,6 +116,7 @@ INDEXING = [
         Case("ScatterElements", [X[0], ints([0, -1, 0]), floats(1, 3)], {"axis": 1, "reduction": r})
         for r in ("add", "max")
     ),
+    Case("ScatterElements", [HUGE, ints(0, 1), HUGE[2:]], {"reduction": "max"}),
     Case("Scatter", [X[0], ints([1, 0]), floats(1, 2)], opset=9),
     Case("ScatterND", [X, ints([0, -1], [1, 0]), floats(2, 4)]),
     Case("ScatterND", [X, ints([0], [0]), floats(2, 3, 4)], {"reduction": "mul"}),

@@ -11,11 +11,8 @@
 #include "nnferry/torch/helpers.h"
 
 namespace nnferry::pytorch {
-namespace {
 
 Expr flip_top_bit(const Expr& x) { return py::binary(x, "^", std::numeric_limits<std::int64_t>::min()); }
-
-}  // namespace
 
 Expr helper(std::string_view name, const Exprs& arguments) {
   if (!has_helper(name)) throw std::logic_error("there is no helper " + std::string(name));
@@ -64,7 +61,10 @@ const Tensor* Op::constant(std::size_t slot) const {
 std::optional<Ints> Op::constant_ints(std::size_t slot) const { return nnferry::constant_ints(node_->input(slot)); }
 
 std::optional<Floats> Op::constant_floats(std::size_t slot) const {
-  return constant(slot) != nullptr && !is_weight(slot) ? std::optional(constant(slot)->floats()) : std::nullopt;
+  if (constant(slot) == nullptr || is_weight(slot)) return std::nullopt;
+  const DType dtype = type(slot).dtype;
+  return is_float(dtype) || is_integer(dtype) || dtype == DType::Bool ? std::optional(constant(slot)->floats())
+                                                                      : std::nullopt;
 }
 
 Expr Op::string_table() {

@@ -27,6 +27,9 @@ using py::torch;
 /// A call of a function or class from `helpers/`. The package will carry it.
 Expr helper(std::string_view name, const Exprs& arguments);
 
+/// Makes a uint64 that is held in an int64 sort right, and undoes that.
+Expr flip_top_bit(const Expr& x);
+
 /// What a converter sees of its node, and how it answers. To refuse the node, it calls `fail` with the reason.
 class Op {
  public:

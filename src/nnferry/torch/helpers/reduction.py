@@ -21,7 +21,7 @@ def reduce(
 def reduce_product(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     for axis in axes:
         x = x.prod(axis, keepdim=True)
-    return x if keep else x.squeeze(axes)
+    return x if keep else x.squeeze(list(axes))
 
 
 def reduce_l2(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:

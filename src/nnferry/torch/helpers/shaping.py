@@ -20,7 +20,7 @@ def flatten(x: Tensor, axis: int) -> Tensor:
 
 
 def squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return x.squeeze(axes) if axes else x.squeeze()
+    return x.squeeze(list(axes)) if axes else x.squeeze()
 
 
 def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -115,7 +115,7 @@ def conv_transpose(
                 for size, stride in zip(x.shape[2:], strides, strict=True)
             ),
         )
-        spread[(..., *(slice(None, None, stride) for stride in strides))] = x
+        spread[tuple(slice(None, None, stride) for stride in (1, 1, *strides))] = x
         mirrored = (
             weight.flip(list(range(2, x.ndim)))
             .unflatten(0, (groups, -1))
@@ -176,7 +176,7 @@ def max_pool(
         return windows(x, kernel, strides, dilations).amax(
             tuple(range(-len(kernel), 0))
         )
-    pooled: Tensor = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(kernel) - 1](
+    pooled: Tensor = getattr(F, f"max_pool{len(kernel)}d")(
         x, kernel, strides, 0, dilations
     )
     return pooled

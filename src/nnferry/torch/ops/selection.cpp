@@ -74,20 +74,34 @@ void convert_gather_elements(Op& op) {
   op.result(op.input().method("gather", {axis, wrapped_indices(op, 1, op.size(0, axis))}));
 }
 
-Expr reduction_of(Op& op) {
+/// Scatters with the node's reduction. `call` gets the data, the updates and the `reduction` argument.
+Expr scatter(Op& op, const std::function<Expr(const Expr&, const Expr&, const Expr&)>& call) {
   const std::string name = op.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (op.type().dtype == DType::String && name != "none") fail("strings cannot be reduced");
-  if (op.type().dtype == DType::UInt64 && name.starts_with('m') && name != "mul")
-    fail("the {} of uint64 is not supported", name);
-  return kw_unless(name == "none", "reduction", py::str(name));
+  const DType dtype = op.type().dtype;
+  const bool compares = name == "max" || name == "min";
+  const bool is_complex = dtype == DType::Complex64 || dtype == DType::Complex128;
+  if ((dtype == DType::String && name != "none") || (is_complex && compares) ||
+      (name == "mean" && (is_complex || dtype == DType::Bool || dtype == DType::UInt64))) {
+    fail("the reduction {} is not supported on {}", name, name_of(dtype));
+  }
+  const auto ordered = [&](const Expr& x) { return compares && dtype == DType::UInt64 ? flip_top_bit(x) : x; };
+  return ordered(
+      call(ordered(op.input(0)), ordered(op.input(2)), kw_unless(name == "none", "reduction", py::str(name))));
 }
 
 void convert_scatter_elements(Op& op) {
   const std::int64_t axis = op.integer("axis", 0);
   const Expr indices = wrapped_indices(op, 1, op.size(0, axis));
-  const Expr reduction = reduction_of(op);
-  op.result(reduction.children().empty() ? op.input().method("scatter", {axis, indices, op.input(2)})
-                                         : helper("scatter", {op.input(), axis, indices, op.input(2), reduction}));
+  op.result(scatter(op, [&](const Expr& x, const Expr& updates, const Expr& reduction) {
+    return reduction.children().empty() ? x.method("scatter", {axis, indices, updates})
+                                        : helper("scatter", {x, axis, indices, updates, reduction});
+  }));
+}
+
+void convert_scatter_nd(Op& op) {
+  op.result(scatter(op, [&](const Expr& x, const Expr& updates, const Expr& reduction) {
+    return helper("scatter_nd", {x, op.input(1), updates, reduction});
+  }));
 }
 
 Expr optional_axis(Op& op) {
@@ -103,6 +117,7 @@ void convert_tensor_scatter(Op& op) {
 void convert_unique(Op& op) {
   const Exprs options{optional_axis(op), op.flag("sorted", true)};
   const DType dtype = op.dtype();
+  if (dtype == DType::Complex64 || dtype == DType::Complex128) fail("complex numbers have no order");
   op.results(dtype == DType::String ? helper("unique_strings", {op.input(), options[0], options[1], op.device()})
                                     : helper("unique", {op.input(), options[0], options[1]}),
              4);
@@ -118,10 +133,7 @@ void add_selection_ops(Registry& registry) {
       "GatherND",
       [](Op& op) { op.result(helper("gather_nd", {op.input(0), op.input(1), op.integer("batch_dims", 0)})); }, Moved);
   registry.add("ScatterElements", convert_scatter_elements, Moved);
-  registry.add(
-      "ScatterND",
-      [](Op& op) { op.result(helper("scatter_nd", {op.input(0), op.input(1), op.input(2), reduction_of(op)})); },
-      Moved);
+  registry.add("ScatterND", convert_scatter_nd, Moved);
   registry.add("TensorScatter", convert_tensor_scatter, Moved);
   registry.add(
       "Compress", [](Op& op) { op.result(helper("compress", {op.input(0), op.input(1), optional_axis(op)})); }, Moved);
