@@ -21,6 +21,11 @@ class Translation(TypedDict):
     layers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]]
     statements: list[tuple[tuple[str, ...], tuple[str, ...]]]
 
+class OnnxOptions:
+    def __init__(
+        self, opset: int | None, inline: bool, simplify: bool, fp16: bool, allow_lossy_casts: bool, external_data: bool
+    ) -> None: ...
+
 def version() -> str: ...
 def export(
     source: str | PathLike[str],
@@ -29,11 +34,18 @@ def export(
     inputs: list[str],
     outputs: list[str],
     custom_ops: list[str],
+    onnx: OnnxOptions,
     force: bool,
     /,
 ) -> None: ...
 def inspect(
-    source: str | PathLike[str], to: str | None, inputs: list[str], outputs: list[str], custom_ops: list[str], /
+    source: str | PathLike[str],
+    to: str | None,
+    inputs: list[str],
+    outputs: list[str],
+    custom_ops: list[str],
+    onnx: OnnxOptions,
+    /,
 ) -> str: ...
 def translate(source: str | bytes, custom_ops: list[str], /) -> Translation: ...
 def operators() -> list[tuple[str, str, list[int], str, list[int]]]: ...

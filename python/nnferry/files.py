@@ -30,6 +30,12 @@ def export(
     inputs: Inputs = (),
     outputs: Iterable[str] = (),
     custom_ops: CustomOps | None = None,
+    opset: int | None = None,
+    inline: bool = False,
+    simplify: bool = False,
+    fp16: bool = False,
+    allow_lossy_casts: bool = False,
+    external_data: bool = False,
     force: bool = False,
 ) -> None:
     """Converts the model in the file or folder `src`, and writes it to `out`.
@@ -39,6 +45,12 @@ def export(
         inputs: Fixes or frees dimensions: `{"image": ["batch", 3, 224, 224]}` or `["image:batch,3,224,224"]`.
         outputs: The values to cut the graph at.
         custom_ops: Functions that the generated code calls for operators: `{"domain::Name": "file.py:function"}`.
+        opset: For ONNX, as are the next five: the opset to move the model to, from 7 up.
+        inline: Expand the model's own functions.
+        simplify: Fold constants and remove dead nodes.
+        fp16: Store and compute in float16. Inputs and outputs keep their types.
+        allow_lossy_casts: Compute in a narrower type where the opset lacks the right one.
+        external_data: Put the weights in `OUT.data`, even below 2 GB.
         force: Replace what an earlier conversion wrote.
 
     Raises:
@@ -46,7 +58,8 @@ def export(
         Error: The input is bad, or the output cannot be written. In both cases `out` is as it was.
     """
     custom = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
-    _native.export(src, out, to, _input_specs(inputs), _as_list(outputs), custom, force)
+    onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
+    _native.export(src, out, to, _input_specs(inputs), _as_list(outputs), custom, onnx, force)
 
 
 def inspect(
@@ -56,6 +69,12 @@ def inspect(
     inputs: Inputs = (),
     outputs: Iterable[str] = (),
     custom_ops: CustomOps | None = None,
+    opset: int | None = None,
+    inline: bool = False,
+    simplify: bool = False,
+    fp16: bool = False,
+    allow_lossy_casts: bool = False,
+    external_data: bool = False,
 ) -> dict[str, Any]:
     """Describes a model and lists all that the target would refuse, as `nnferry inspect --json` does."""
     # Nothing is written, so it does not matter whether a function could be imported.
@@ -63,5 +82,6 @@ def inspect(
         each.spec(operator, each.function if isinstance(each.function, str) else "caller:function")
         for operator, each in describe(custom_ops).items()
     ]
-    report: dict[str, Any] = json.loads(_native.inspect(src, to, _input_specs(inputs), _as_list(outputs), custom))
+    onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
+    report: dict[str, Any] = json.loads(_native.inspect(src, to, _input_specs(inputs), _as_list(outputs), custom, onnx))
     return report

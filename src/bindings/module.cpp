@@ -20,16 +20,17 @@ using Path = std::filesystem::path;
 using Names = std::vector<std::string>;
 
 Options options_of(const std::optional<std::string>& to, const Names& inputs, const Names& outputs,
-                   const Names& custom_ops) {
+                   const Names& custom_ops, const OnnxOptions& onnx) {
   return {.to = to ? std::optional(parse_target(*to)) : std::nullopt,
           .inputs = inputs,
           .outputs = outputs,
-          .custom_ops = custom_ops};
+          .custom_ops = custom_ops,
+          .onnx = onnx};
 }
 
 void export_model(const Path& source, const Path& out, const std::optional<std::string>& to, const Names& inputs,
-                  const Names& outputs, const Names& custom_ops, bool force) {
-  Options options = options_of(to, inputs, outputs, custom_ops);
+                  const Names& outputs, const Names& custom_ops, const OnnxOptions& onnx, bool force) {
+  Options options = options_of(to, inputs, outputs, custom_ops, onnx);
   options.force = force;
   options.on_progress = [](const Progress& progress) {
     if (progress.total > 0 && progress.done == progress.total) return;
@@ -40,8 +41,8 @@ void export_model(const Path& source, const Path& out, const std::optional<std::
 }
 
 std::string inspect_model(const Path& source, const std::optional<std::string>& to, const Names& inputs,
-                          const Names& outputs, const Names& custom_ops) {
-  return to_json(inspect(source, options_of(to, inputs, outputs, custom_ops)));
+                          const Names& outputs, const Names& custom_ops, const OnnxOptions& onnx) {
+  return to_json(inspect(source, options_of(to, inputs, outputs, custom_ops, onnx)));
 }
 
 /// A model's names are any bytes. This reads them as the generated code's literals do.
@@ -136,6 +137,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::register_exception_translator(nnferry::raise_in_python);
   module.def("version", nnferry::version);
+  nb::class_<nnferry::OnnxOptions>(module, "OnnxOptions")
+      .def(nb::init<std::optional<int>, bool, bool, bool, bool, bool>(), nb::arg("opset").none(), nb::arg("inline"),
+           nb::arg("simplify"), nb::arg("fp16"), nb::arg("allow_lossy_casts"), nb::arg("external_data"));
   module.def("export", nnferry::export_model, Unlocked());
   module.def("inspect", nnferry::inspect_model, Unlocked());
   module.def("translate", nnferry::translate_model);

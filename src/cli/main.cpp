@@ -66,6 +66,17 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
       ->type_name("DOMAIN::NAME=MODULE:FUNCTION[:TYPES]");
 }
 
+void add_onnx_options(CLI::App& command, OnnxOptions& options) {
+  CLI::App& group = *command.add_option_group("For the target ONNX");
+  group.add_option("--opset", options.opset, "Move the model to this opset, from 7 up")->type_name("N");
+  group.add_flag("--inline", options.inline_functions, "Expand the model's own functions");
+  group.add_flag("--simplify", options.simplify, "Fold constants and remove dead nodes");
+  group.add_flag("--fp16", options.fp16, "Store and compute in float16; inputs and outputs keep their types");
+  group.add_flag("--allow-lossy-casts", options.allow_lossy_casts,
+                 "Use a narrower type where the opset lacks the right one");
+  group.add_flag("--external-data", options.external_data, "Put the weights in OUT.data, even below 2 GB");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Converts trained neural networks: exactly, or not at all.", "nnferry");
   app.set_version_flag("--version", "nnferry " + std::string(version()));
@@ -79,12 +90,14 @@ int run(int argc, char** argv) {
   add_model_options(convert_command, source, options);
   convert_command.add_option("-o,--out", out, "Where to write it")->required()->type_name("OUT");
   convert_command.add_flag("--force", options.force, "Replace what an earlier conversion wrote");
+  add_onnx_options(convert_command, options.onnx);
   convert_command.callback([&] { run_convert(source, out, options); });
 
   CLI::App& inspect_command =
       *app.add_subcommand("inspect", "Describe a model, and list all that a target would refuse");
   add_model_options(inspect_command, source, options);
   inspect_command.add_flag("--json", as_json, "Print JSON");
+  add_onnx_options(inspect_command, options.onnx);
   inspect_command.callback([&] {
     const Report report = inspect(source, options);
     fmt::print("{}", as_json ? to_json(report) : to_text(report));
@@ -94,6 +107,9 @@ int run(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
+  } catch (const WrongUsage& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return kWrongUsage;
   }
   return 0;
 }

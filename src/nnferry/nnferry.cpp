@@ -4,6 +4,7 @@
 #include "nnferry/load.h"
 #include "nnferry/passes/interface.h"
 #include "nnferry/report.h"
+#include "nnferry/to_onnx.h"
 #include "nnferry/torch/package.h"
 #include "nnferry/torch/support.h"
 
@@ -17,8 +18,12 @@ std::string_view title_of(Target target) {
   return target == Target::Onnx ? "ONNX" : "MXNet";
 }
 
-void require_writer(Target target) {
-  if (target != Target::Torch) fail("this release cannot write {}; it converts to PyTorch", title_of(target));
+void check_options(const Options& options, Target target) {
+  check_onnx_options(options.onnx, target);
+  if (target != Target::Torch && !options.custom_ops.empty()) {
+    throw WrongUsage("--custom-op applies only when the target is PyTorch");
+  }
+  if (target == Target::Mxnet) fail("this release cannot write MXNet; it converts to PyTorch and ONNX");
 }
 
 void tell(const Options& options, const Progress& progress) {
@@ -47,6 +52,33 @@ pytorch::TranslateOptions torch_options(const Options& options) {
   return result;
 }
 
+void refuse_if_any(std::vector<Problem> problems, const fs::path& source, Target target) {
+  if (problems.empty()) return;
+  throw Refusal(fmt::format("cannot convert {} to {}", printable(source.native()), title_of(target)),
+                std::move(problems));
+}
+
+WriteProgress write_progress(const Options& options) {
+  return [&options](std::int64_t done, std::int64_t total) { tell(options, {"writing", done, total}); };
+}
+
+void convert_to_torch(const fs::path& source, const fs::path& out, const Options& options) {
+  pytorch::check_destination(out, options.force);
+  Model model = prepare(source, options);
+  Diagnostics diagnostics;
+  const pytorch::Program program = pytorch::translate(model, diagnostics, torch_options(options));
+  refuse_if_any(diagnostics.problems(), source, Target::Torch);
+  pytorch::write_package(program, out, model.files, write_progress(options));
+}
+
+void convert_to_onnx(const fs::path& source, const fs::path& out, const Options& options) {
+  onnx_format::check_destination(out, options.force);
+  Model model = prepare(source, options);
+  const OnnxResult result = translate_to_onnx(model, options, std::bind_front(prepare, source));
+  refuse_if_any(result.problems, source, Target::Onnx);
+  result.writer.value().write(out, options.onnx.external_data, options.force, write_progress(options));
+}
+
 /// Runs `work`, and turns the standard library's file errors into ours.
 template <typename Work>
 auto with_file_errors(const Work& work) {
@@ -72,32 +104,26 @@ void convert(const fs::path& source, const fs::path& out, const Options& options
   if (out.empty()) fail("the output path is empty");
   const fs::path destination = out.has_filename() ? out : out.parent_path();
   const Target target = options.to.value_or(destination.extension() == ".onnx" ? Target::Onnx : Target::Torch);
-  require_writer(target);
-  with_file_errors([&] {
-    pytorch::check_destination(destination, options.force);
-    Model model = prepare(source, options);
-    Diagnostics diagnostics;
-    const pytorch::Program program = pytorch::translate(model, diagnostics, torch_options(options));
-    if (!diagnostics.empty()) {
-      throw Refusal(fmt::format("cannot convert {} to {}", printable(source.native()), title_of(target)),
-                    diagnostics.problems());
-    }
-    pytorch::write_package(program, destination, model.files,
-                           [&](std::int64_t done, std::int64_t total) { tell(options, {"writing", done, total}); });
-  });
+  check_options(options, target);
+  with_file_errors(
+      [&] { (target == Target::Onnx ? convert_to_onnx : convert_to_torch)(source, destination, options); });
 }
 
 Report inspect(const fs::path& source, const Options& options) {
   const Target target = options.to.value_or(Target::Torch);
-  require_writer(target);
+  check_options(options, target);
   return with_file_errors([&] {
     Model model = prepare(source, options);
     Report report = describe_source(model);
-    Diagnostics diagnostics;
-    pytorch::translate(model, diagnostics, torch_options(options));
+    if (target == Target::Onnx) {
+      report.problems = inspect_for_onnx(model, options, std::bind_front(prepare, source));
+    } else {
+      Diagnostics diagnostics;
+      pytorch::translate(model, diagnostics, torch_options(options));
+      report.problems = diagnostics.problems();
+    }
     report.outputs = describe_outputs(*model.graph);
     report.target = title_of(target);
-    report.problems = diagnostics.problems();
     return report;
   });
 }

@@ -28,6 +28,22 @@ struct Progress {
   std::int64_t total = 0;  ///< In bytes; 0 in a stage that cannot tell.
 };
 
+/// The options contradict each other or the target, whatever the model.
+class WrongUsage : public Error {
+ public:
+  using Error::Error;
+};
+
+/// For the target ONNX. With none of them, the model is written as it was read.
+struct OnnxOptions {
+  std::optional<int> opset;  ///< From 7 to the newest. Without it, the source's.
+  bool inline_functions = false;
+  bool simplify = false;           ///< Fold constants and remove dead nodes.
+  bool fp16 = false;               ///< Store and compute in float16. Inputs and outputs keep their types.
+  bool allow_lossy_casts = false;  ///< Compute in a narrower type where the opset lacks the right one.
+  bool external_data = false;      ///< Put the weights in `OUT.data`, even if one file could hold them.
+};
+
 struct Options {
   /// Without it, an output path that ends in `.onnx` means ONNX, and any other PyTorch.
   std::optional<Target> to;
@@ -38,6 +54,7 @@ struct Options {
   /// Each is `[DOMAIN::]NAME=MODULE:FUNCTION[:TYPES]`: a Python function that the generated code calls for that
   /// operator. MODULE may be a `.py` file, which the package then holds a copy of.
   std::vector<std::string> custom_ops;
+  OnnxOptions onnx;
   /// Replace what an earlier conversion wrote.
   bool force = false;
   /// Called on the converting thread. It may throw to cancel.

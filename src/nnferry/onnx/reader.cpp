@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "nnferry/io/file.h"
+#include "nnferry/onnx/draft.h"
 #include "nnferry/onnx/exporter_hints.h"
 #include "nnferry/onnx/external_data.h"
 #include "nnferry/onnx/skeleton.h"
@@ -37,12 +38,12 @@ bool is_text(std::string_view head) {
   return head.starts_with(':');
 }
 
-void parse(const ByteSource& source, std::string_view head, onnx::ModelProto& proto) {
-  if (!is_text(head)) {
-    if (!proto.ParseFromString(read_skeleton(source))) fail("the file is damaged: it is not a valid ONNX message");
+void parse(const Bytes& source, onnx::ModelProto& proto) {
+  if (!is_text(slice_bytes(source, 0, std::min(kHeadBytes, source->size()))->read_all())) {
+    if (!proto.ParseFromString(read_skeleton(*source))) fail("the file is damaged: it is not a valid ONNX message");
     return;
   }
-  const std::string text = source.read_all();
+  const std::string text = source->read_all();
   std::string message;
   try {
     onnx::OnnxParser parser(without_byte_order_mark(text));
@@ -56,18 +57,22 @@ void parse(const ByteSource& source, std::string_view head, onnx::ModelProto& pr
   fail("syntax error: {}", printable(message.substr(0, 400)));
 }
 
-Model read(const std::filesystem::path& path, const Bytes& bytes) {
-  google::protobuf::Arena arena;
-  auto& proto = *google::protobuf::Arena::CreateMessage<onnx::ModelProto>(&arena);
-  parse(*bytes, slice_bytes(bytes, 0, std::min(kHeadBytes, bytes->size()))->read_all(), proto);
-  if (!proto.has_graph()) fail("it holds no ONNX graph");
-
-  ExternalFiles files(path, bytes);
-  const schema::ExternalData external = [&](const onnx::TensorProto& tensor, std::int64_t size) {
+schema::ExternalData finder_in(ExternalFiles& files) {
+  return [&files](const onnx::TensorProto& tensor, std::int64_t size) {
     std::map<std::string, std::string> entries;
     for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
     return files.find(entries, size);
   };
+}
+
+Model read(const std::filesystem::path& path, const Bytes& bytes) {
+  google::protobuf::Arena arena;
+  auto& proto = *google::protobuf::Arena::CreateMessage<onnx::ModelProto>(&arena);
+  parse(bytes, proto);
+  if (!proto.has_graph()) fail("it holds no ONNX graph");
+
+  ExternalFiles files(path, bytes);
+  const schema::ExternalData external = finder_in(files);
 
   Model model{.format = "ONNX",
               .producer = proto.producer_name(),
@@ -95,5 +100,14 @@ bool recognize(std::string_view head) {
 
 Model read(const std::filesystem::path& path) { return read(path, file_bytes(path)); }
 Model read(const Bytes& bytes) { return read({}, bytes); }
+
+Draft Draft::read(const std::filesystem::path& path) {
+  const Bytes bytes = file_bytes(path);
+  Draft draft;
+  parse(bytes, draft.proto);
+  ExternalFiles files(path, bytes);
+  draft.detach_tensors(finder_in(files));
+  return draft;
+}
 
 }  // namespace nnferry::onnx_format

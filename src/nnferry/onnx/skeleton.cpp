@@ -1,12 +1,12 @@
 #include "nnferry/onnx/skeleton.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <optional>
 
 #include "nnferry/graph/error.h"
 #include "nnferry/graph/limits.h"
+#include "nnferry/onnx/wire.h"
 
 namespace nnferry::onnx_format {
 namespace {
@@ -15,36 +15,8 @@ namespace {
 constexpr std::int64_t kLargeField = 1024;
 constexpr std::int64_t kWindowBytes = 16 << 10;
 
-enum class Message : std::uint8_t { Model, Function, Graph, Node, Attribute, Tensor };
-enum WireType : std::uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
-
-struct Nesting {
-  Message outer;
-  std::uint64_t field;
-  Message inner;
-};
-
-// The fields of onnx.proto through which a tensor can be reached.
-constexpr auto kNestings = std::to_array<Nesting>({
-    {Message::Model, 7, Message::Graph},
-    {Message::Model, 25, Message::Function},
-    {Message::Function, 7, Message::Node},
-    {Message::Function, 11, Message::Attribute},
-    {Message::Graph, 1, Message::Node},
-    {Message::Graph, 5, Message::Tensor},
-    {Message::Node, 5, Message::Attribute},
-    {Message::Attribute, 5, Message::Tensor},
-    {Message::Attribute, 6, Message::Graph},
-    {Message::Attribute, 10, Message::Tensor},
-});
-
 /// `float_data`, `raw_data` and `double_data`: each holds plain little-endian elements.
 bool is_tensor_data(std::uint64_t field) { return field == 4 || field == 9 || field == 10; }
-
-void append_varint(std::string& out, std::uint64_t value) {
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
-}
 
 void append_field(std::string& out, std::uint64_t field, std::string_view payload) {
   append_varint(out, (field << 3) | kDelimited);
@@ -87,13 +59,12 @@ class Walker {
         continue;
       }
       const std::int64_t length = payload_length(end);
-      const auto* nesting = std::ranges::find_if(
-          kNestings, [&](const Nesting& each) { return each.outer == message && each.field == field; });
+      const std::optional<Message> inner = nested_message(message, field);
       if (message == Message::Tensor && is_tensor_data(field)) {
         if (length > 0) data.push_back({tag, position_, length});
         position_ += length;
-      } else if (length >= kLargeField && nesting != kNestings.end()) {
-        append_field(out, field, walk(nesting->inner, position_ + length, depth + 1));
+      } else if (length >= kLargeField && inner) {
+        append_field(out, field, walk(*inner, position_ + length, depth + 1));
       } else {
         copy_delimited(tag, length, out);
       }

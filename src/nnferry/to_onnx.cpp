@@ -1,0 +1,140 @@
+#include "nnferry/to_onnx.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "nnferry/graph/clone.h"
+#include "nnferry/passes/float16.h"
+#include "nnferry/passes/functions.h"
+#include "nnferry/passes/normalize.h"
+#include "nnferry/passes/opset/retarget.h"
+#include "nnferry/schema/schema.h"
+
+namespace nnferry {
+namespace {
+
+using onnx_format::Writer;
+
+constexpr int kOldestOpset = 7;
+constexpr int kDefaultOpset = 17;
+
+int newest_opset() { return schema::newest_opset("").value_or(kDefaultOpset); }
+
+bool rewrites_nodes(const OnnxOptions& options) { return options.opset || options.simplify || options.fp16; }
+
+int opset_for(const Model& model, const OnnxOptions& options) {
+  const auto own = model.opsets.find("");
+  return options.opset.value_or(own == model.opsets.end() ? kDefaultOpset : std::max(own->second, kOldestOpset));
+}
+
+/// Types the main graph's values and changes no node, by normalizing a copy. Returns what is wrong with that.
+std::vector<Problem> infer_types(Model& model) {
+  const auto is_untyped = [](const Value* input) {
+    return input->type.dtype == DType::Undefined && !input->type.element;
+  };
+  if (std::ranges::any_of(model.graph->inputs, is_untyped)) return {};
+  Model copy = model;
+  copy.graph = clone(*model.graph);
+  Diagnostics diagnostics;
+  normalize(copy, [](const Node& /*node*/) { return true; }, diagnostics);
+  // A graph never drops a value, and adds new ones at the end.
+  for (auto twin = copy.graph->values().begin(); Value& value : model.graph->values()) value.type = (twin++)->type;
+  for (std::size_t slot = 0; Value* output : model.graph->outputs()) {
+    const Value* twin = copy.graph->outputs()[slot++];
+    if (twin != nullptr && output->producer() != nullptr) output->type = twin->type;
+  }
+  return diagnostics.problems();
+}
+
+std::vector<Problem> rewrite_nodes(Model& model, const OnnxOptions& options) {
+  const int opset = opset_for(model, options);
+  if (options.inline_functions || options.fp16) inline_functions(model);
+  Diagnostics diagnostics;
+  retarget(model, {.opset = opset, .allow_lossy_casts = options.allow_lossy_casts, .simplify = options.simplify},
+           diagnostics);
+  if (diagnostics.empty() && options.fp16) convert_to_float16(*model.graph, opset);
+  return diagnostics.problems();
+}
+
+Writer writer_for(const Model& model, const Options& options) {
+  return Writer::of_graph(
+      model, {.input_shapes = !options.inputs.empty(), .constants = options.onnx.simplify || options.onnx.fp16});
+}
+
+bool converts_at(int opset, Options options, const Reload& reload) {
+  options.onnx.opset = opset;
+  Model model = reload(options);
+  try {
+    if (!rewrite_nodes(model, options.onnx).empty()) return false;
+    writer_for(model, options);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// Tries the other opsets, since what a node needs depends on its attributes and on the types around it.
+std::string advise_opset(int refused, const Options& options, const Reload& reload) {
+  for (int opset = refused + 1; opset <= newest_opset(); ++opset) {
+    if (converts_at(opset, options, reload))
+      return fmt::format("the lowest opset that would work is {0}: pass --opset {0}", opset);
+  }
+  for (int opset = refused - 1; opset >= kOldestOpset; --opset) {
+    if (converts_at(opset, options, reload))
+      return fmt::format("the highest opset that would work is {0}: pass --opset {0}", opset);
+  }
+  return {};
+}
+
+/// For options that leave the operators as they are. Only faults that `--input` brought about count.
+std::vector<Problem> change_interface(Model& model, const Options& options, const Reload& reload) {
+  if (options.onnx.inline_functions) inline_functions(model);
+  std::vector<Problem> problems = infer_types(model);
+  if (problems.empty() || options.inputs.empty()) return {};
+  Model source = reload({.outputs = options.outputs});
+  return infer_types(source).empty() ? problems : std::vector<Problem>();
+}
+
+}  // namespace
+
+void check_onnx_options(const OnnxOptions& options, Target target) {
+  const auto flags =
+      std::to_array<std::pair<std::string_view, bool>>({{"--opset", options.opset.has_value()},
+                                                        {"--inline", options.inline_functions},
+                                                        {"--simplify", options.simplify},
+                                                        {"--fp16", options.fp16},
+                                                        {"--allow-lossy-casts", options.allow_lossy_casts},
+                                                        {"--external-data", options.external_data}});
+  for (const auto& [flag, is_given] : flags) {
+    if (is_given && target != Target::Onnx)
+      throw WrongUsage(fmt::format("{} applies only when the target is ONNX", flag));
+  }
+  if (options.opset && (*options.opset < kOldestOpset || *options.opset > newest_opset())) {
+    throw WrongUsage(fmt::format("--opset takes {} to {}, not {}", kOldestOpset, newest_opset(), *options.opset));
+  }
+}
+
+OnnxResult translate_to_onnx(Model& model, const Options& options, const Reload& reload) {
+  std::vector<Problem> problems;
+  if (rewrites_nodes(options.onnx)) {
+    const int opset = opset_for(model, options.onnx);
+    problems = rewrite_nodes(model, options.onnx);
+    const std::string advice = problems.empty() ? "" : advise_opset(opset, options, reload);
+    for (Problem& problem : problems) problem.advice += (problem.advice.empty() || advice.empty() ? "" : "; ") + advice;
+  } else if (options.onnx.inline_functions || !options.inputs.empty() || !options.outputs.empty()) {
+    problems = change_interface(model, options, reload);
+  } else {
+    return {.writer = Writer::of_source(model)};
+  }
+  if (!problems.empty()) return {.problems = std::move(problems)};
+  return {.writer = writer_for(model, options)};
+}
+
+std::vector<Problem> inspect_for_onnx(Model& model, const Options& options, const Reload& reload) {
+  std::vector<Problem> problems = translate_to_onnx(model, options, reload).problems;
+  if (!rewrites_nodes(options.onnx)) infer_types(model);
+  return problems;
+}
+
+}  // namespace nnferry
