@@ -1,6 +1,7 @@
 """ONNX's own backend test on the CPU: its node cases and its `simple` and `light` models."""
 
 import re
+import unittest
 import warnings
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from support import assert_same, floats, parse
 import nnferry.backend
 
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("backend_exceptions.toml").read_text())
+RUNNER_EXCEPTIONS = EXCEPTIONS.pop("runner")
 
 
 def backend_tests():
@@ -30,21 +32,31 @@ TESTS = backend_tests()
 CASES = node_cases.load_cases()
 
 
-def expecting(names):
+def expecting(names, exceptions):
     def marks(name):
-        return [pytest.mark.xfail(reason=EXCEPTIONS[name], strict=True)] if name in EXCEPTIONS else []
+        return [pytest.mark.xfail(reason=exceptions[name], strict=True)] if name in exceptions else []
 
     return [pytest.param(name, marks=marks(name)) for name in names]
 
 
-@pytest.mark.parametrize("name", expecting(TESTS))
+@pytest.mark.parametrize("name", expecting(TESTS, EXCEPTIONS | RUNNER_EXCEPTIONS))
 def test_backend(name, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNX_HOME", str(tmp_path))
     torch.manual_seed(0)
-    TESTS[name]()
+    try:
+        TESTS[name]()
+    except unittest.SkipTest:  # That is how ONNX's runner takes a refusal.
+        pytest.fail("refused")
 
 
-@pytest.mark.parametrize("name", expecting(name for name, case in CASES.items() if len(case.model.graph.input) > 1))
+@pytest.mark.parametrize("name", RUNNER_EXCEPTIONS)
+def test_node_case_that_the_runner_cannot_compare(name):
+    assert node_cases.run_case(CASES[name], "inputs") == ("passed", "")
+
+
+@pytest.mark.parametrize(
+    "name", expecting((name for name, case in CASES.items() if len(case.model.graph.input) > 1), EXCEPTIONS)
+)
 def test_node_case_with_initializers(name):
     torch.manual_seed(0)
     assert node_cases.run_case(CASES[name], "constants") == ("passed", "")

@@ -21,9 +21,7 @@ void absorb_bias(Node& gemm) {
   if (gemm.input(2) != nullptr || add == nullptr || !add->is("Add") || &add->graph() != &gemm.graph()) return;
   Value* bias = add->input(add->input(0) == gemm.output() ? 1 : 0);
   const std::int64_t width = gemm.input(1)->constant->dims()[gemm.attributes.integer("transB", 0) != 0 ? 0 : 1];
-  if (bias == nullptr || add->output() == nullptr || !bias->is_weight || bias->constant->size() != width ||
-      bias->constant->rank() == 0)
-    return;
+  if (!bias->is_weight || bias->constant->size() != width || bias->constant->rank() == 0) return;
   if (bias->constant->dims().back() != width || bias->constant->rank() > gemm.output()->type.rank().value_or(1)) return;
   gemm.set_input(2, bias);
   gemm.attributes.erase("beta");
@@ -35,7 +33,7 @@ void absorb_bias(Node& gemm) {
 
 void fuse_linear_layers(Graph& graph) {
   for_each_node(graph, [](Node& node) {
-    if ((!node.is("MatMul") && !node.is("Gemm")) || node.input(1) == nullptr || node.output() == nullptr) return;
+    if (!node.is("MatMul") && !node.is("Gemm")) return;
     absorb_transpose(node);
     if (!is_weight_matrix(node.input(1))) return;
     node.op = "Gemm";

@@ -163,15 +163,8 @@ py::Expr Emitter::follow(const Graph& graph, std::optional<DType> dtype) {
 py::Block Emitter::finish(const Graph& graph) {
   py::Block body = std::exchange(block_, {});
   py::remove_unused(body);
-  std::unordered_set<const py::Variable*> read;
-  py::walk(body, [&](const py::Statement& statement) {
-    statement.value.walk([&](const py::Expr& part) {
-      if (part.variable() == dtype_.variable() || part.variable() == device_.variable()) read.insert(part.variable());
-    });
-  });
-  if (read.contains(dtype_.variable())) block_.push_back(py::assign(dtype_, follow(graph, float_type_).attr("dtype")));
-  if (read.contains(device_.variable()))
-    block_.push_back(py::assign(device_, follow(graph, std::nullopt).attr("device")));
+  if (dtype_.variable()->reads > 0) block_.push_back(py::assign(dtype_, follow(graph, float_type_).attr("dtype")));
+  if (device_.variable()->reads > 0) block_.push_back(py::assign(device_, follow(graph, std::nullopt).attr("device")));
   body.insert(body.begin(), block_.begin(), block_.end());
   return body;
 }

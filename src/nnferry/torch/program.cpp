@@ -40,10 +40,12 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   normalize(
       model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics,
       [&](Node& node) { return custom.infer(node, diagnostics); });
-  fuse_log_softmax(graph);
-  fuse_linear_layers(graph);
-  delay_dequantization(graph);
-  carry_gradients(graph);
+  if (diagnostics.empty()) {  // These take every node to be valid.
+    fuse_log_softmax(graph);
+    fuse_linear_layers(graph);
+    delay_dequantization(graph);
+    carry_gradients(graph);
+  }
 
   State state;
   Emitter emitter(state, diagnostics, float_type_of(graph), custom);

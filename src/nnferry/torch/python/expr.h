@@ -17,6 +17,9 @@ struct Variable {
   std::string hint;  ///< What to name it after. Empty for the short names that tensors share.
   bool holds_memory = true;
   std::string name;  ///< Set from the start for an argument.
+  /// How often the body mentions it, once `remove_unused` has run.
+  int reads = 0;
+  int writes = 0;
 };
 
 class Expr;

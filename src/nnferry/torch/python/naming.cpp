@@ -119,6 +119,7 @@ class Namer {
 
   void add_deletions(Block& block) const {
     Block result;
+    result.reserve(block.size());
     for (std::size_t i = 0; i < block.size(); ++i) {
       Exprs stale;
       for (const Expr& each : dying_at(block[i])) {

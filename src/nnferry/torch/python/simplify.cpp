@@ -1,7 +1,6 @@
 // Removes and merges statements.
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "nnferry/torch/python/tidy.h"
 
@@ -10,55 +9,40 @@ namespace {
 
 using Kind = Statement::Kind;
 
-struct Counts {
-  int reads = 0;
-  int writes = 0;
-};
-
-using Census = std::unordered_map<const Variable*, Counts>;
-
-void count(const Expr& expr, Census& census, int Counts::* field, int change) {
+void count(const Expr& expr, int Variable::* field, int change) {
   expr.walk([&](const Expr& part) {
-    if (part.variable() != nullptr) census[part.variable()].*field += change;
+    if (part.variable() != nullptr) part.variable()->*field += change;
   });
-}
-
-Census take_census(const Block& body) {
-  Census census;
-  walk(body, [&](const Statement& statement) {
-    count(statement.target, census, &Counts::writes, 1);
-    count(statement.value, census, &Counts::reads, 1);
-  });
-  return census;
 }
 
 /// The target with `_` for each variable that nothing reads. Sets `is_needed` if anything else is left.
-Expr blank_unread(const Expr& target, Census& census, bool& is_needed) {
+Expr blank_unread(const Expr& target, bool& is_needed) {
   if (target.kind() == Expr::Kind::Tuple) {
     Exprs items;
-    for (const Expr& item : target.children()) items.push_back(blank_unread(item, census, is_needed));
+    for (const Expr& item : target.children()) items.push_back(blank_unread(item, is_needed));
     return tuple(std::move(items));
   }
   const bool is_blank = target.kind() == Expr::Kind::Name && target.text() == "_";
-  if (is_blank || (target.variable() != nullptr && census[target.variable()].reads == 0)) return name("_");
+  if (is_blank || (target.variable() != nullptr && target.variable()->reads == 0)) return name("_");
   is_needed = true;
   return target;
 }
 
-void remove_unused(Block& block, Census& census) {
+void remove_unread(Block& block) {
   Block kept;
+  kept.reserve(block.size());
   for (auto statement = block.rbegin(); statement != block.rend(); ++statement) {
-    remove_unused(statement->otherwise, census);
-    remove_unused(statement->body, census);
+    remove_unread(statement->otherwise);
+    remove_unread(statement->body);
     bool is_needed = statement->kind != Kind::Assign &&
                      (statement->kind != Kind::If || !statement->body.empty() || !statement->otherwise.empty());
     if (statement->kind == Kind::Assign || statement->kind == Kind::For) {
-      statement->target = blank_unread(statement->target, census, is_needed);
+      statement->target = blank_unread(statement->target, is_needed);
     }
     if (is_needed) {
       kept.push_back(std::move(*statement));
     } else {
-      count(statement->value, census, &Counts::reads, -1);
+      count(statement->value, &Variable::reads, -1);
     }
   }
   std::ranges::reverse(kept);
@@ -87,49 +71,54 @@ Size measure(const Expr& expr, const Variable* variable) {
   return size;
 }
 
-Expr substitute(const Expr& expr, const Variable* variable, const Expr& value) {
-  if (expr.children().empty()) return expr.variable() == variable ? value : expr;
-  Exprs children;
-  for (const Expr& child : expr.children()) children.push_back(substitute(child, variable, value));
-  return {expr.kind(), expr.text(), std::move(children)};
+/// Keeps the parts of `expr` that do not read the variable.
+std::optional<Expr> substituted(const Expr& expr, const Variable* variable, const Expr& value) {
+  if (expr.variable() == variable) return value;
+  for (std::size_t i = 0; i < expr.children().size(); ++i) {
+    if (const std::optional<Expr> child = substituted(expr.children()[i], variable, value)) {
+      Exprs children = expr.children();
+      children[i] = *child;
+      return Expr(expr.kind(), expr.text(), std::move(children));
+    }
+  }
+  return std::nullopt;
 }
 
-bool can_merge(const Statement& earlier, const Statement& later, Census& census) {
+bool can_merge(const Statement& earlier, const Statement& later) {
   constexpr std::size_t kWidest = 70;
   const Variable* variable = earlier.target.variable();
   if (earlier.kind != Kind::Assign || variable == nullptr) return false;
-  if (census[variable].reads != 1 || census[variable].writes != 1) return false;
+  if (variable->reads != 1 || variable->writes != 1) return false;
   if (later.value.variable() == variable) return true;
   const Size outer = measure(later.value, variable);
   const Size inner = measure(earlier.value, nullptr);
   return outer.reads && outer.width + inner.width <= kWidest && outer.layer_calls + inner.layer_calls <= 1;
 }
 
-void inline_temporaries(Block& block, Census& census) {
+}  // namespace
+
+void remove_unused(Block& body) {
+  walk(body, [](const Statement& statement) {
+    count(statement.target, &Variable::writes, 1);
+    count(statement.value, &Variable::reads, 1);
+  });
+  remove_unread(body);
+}
+
+void inline_temporaries(Block& body) {
   Block merged;
-  for (Statement& statement : block) {
-    inline_temporaries(statement.body, census);
-    inline_temporaries(statement.otherwise, census);
-    for (; !merged.empty() && can_merge(merged.back(), statement, census); merged.pop_back()) {
+  merged.reserve(body.size());
+  for (Statement& statement : body) {
+    inline_temporaries(statement.body);
+    inline_temporaries(statement.otherwise);
+    for (; !merged.empty() && can_merge(merged.back(), statement); merged.pop_back()) {
       const Statement& earlier = merged.back();
-      statement.value = substitute(statement.value, earlier.target.variable(), earlier.value);
+      statement.value = substituted(statement.value, earlier.target.variable(), earlier.value).value();
       statement.origins.insert(statement.origins.begin(), earlier.origins.begin(), earlier.origins.end());
     }
     merged.push_back(std::move(statement));
   }
-  block = std::move(merged);
-}
-
-}  // namespace
-
-void remove_unused(Block& body) {
-  Census census = take_census(body);
-  remove_unused(body, census);
-}
-
-void inline_temporaries(Block& body) {
-  Census census = take_census(body);
-  inline_temporaries(body, census);
+  body = std::move(merged);
 }
 
 }  // namespace nnferry::py

@@ -7,9 +7,11 @@
 namespace nnferry::py {
 
 /// Removes assignments whose variables nothing reads. Every expression is taken to be free of side effects.
+/// Run it once on a body: it counts the mentions of each variable.
 void remove_unused(Block& body);
 
 /// Writes a value that only the next statement reads into that statement, as long as the line stays short.
+/// Needs the counts that `remove_unused` leaves.
 void inline_temporaries(Block& body);
 
 /// Names the variables. A name is used again once its value is dead, which frees that value; where that would not
