@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def heads_first(x: Tensor, heads: int) -> Tensor:
-    return x.unflatten(2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, 2, (heads, -1)).transpose(1, 2)
 
 
 def rotate_features(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:

@@ -13,7 +13,7 @@ from .recurrent import lstm
 def unpack_fields(packed: Tensor, bits: int) -> Tensor:
     """Splits each byte of the last axis into numbers of that many bits, lowest first."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=packed.device)
-    return ((packed[..., None] >> shifts) & (2**bits - 1)).flatten(-2)
+    return ((packed[..., None] >> shifts) & ((1 << bits) - 1)).flatten(-2)
 
 
 def unpack_block_weight(
