@@ -14,7 +14,7 @@ import pytest
 import torch
 import zoo
 from onnx import helper
-from support import ROOT, assert_same, convert, floats, ints, parse, run_onnxruntime, with_weights
+from support import ROOT, Case, assert_same, convert, floats, ints, parse, run_onnxruntime, with_weights
 from torch import fx, nn
 
 import nnferry
@@ -233,6 +233,25 @@ def test_exports_to_onnx_again(dynamo, tmp_path):
         warnings.simplefilter("ignore")
         torch.onnx.export(nnferry.convert(model), (torch.from_numpy(x),), tmp_path / "again.onnx", dynamo=dynamo)
     assert_same(run_onnxruntime(tmp_path / "again.onnx", [x]), run_onnxruntime(model, [x]))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("AveragePool", [floats(1, 2, 7, 6)], {"kernel_shape": [3, 2], "pads": [0, 1, 2, 0], "strides": [2, 1]}),
+        *(Case(op, [floats(6) > 0, np.array(flag)]) for op in ("And", "Or", "Xor") for flag in (False, True)),
+        Case("GatherND", [floats(3, 4, 2), ints([1, -1], [-2, -3])]),
+        Case("TopK", [floats(3, 9).round(), ints(4)], outputs=2),
+    ],
+    ids=str,
+)
+def test_helpers_export_to_onnx_again(case, tmp_path):
+    model, inputs = case.model("constants")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(nnferry.convert(model), tuple(to_torch(inputs)), tmp_path / "again.onnx", dynamo=False)
+    again = onnx.load(tmp_path / "again.onnx")  # It has no input if the result is a constant.
+    assert_same(run_onnxruntime(again, inputs[: len(again.graph.input)]), run_onnxruntime(model, inputs))
 
 
 @pytest.mark.parametrize("name", ["gpt2", "lstm"])

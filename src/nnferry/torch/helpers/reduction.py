@@ -80,5 +80,7 @@ def accumulate(
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     """Of equal values, the one with the lower index comes first. `torch.topk` does not promise that."""
+    if torch.onnx.is_in_onnx_export():  # There it becomes TopK, which does.
+        return x.topk(k, axis, largest)
     values, indices = x.sort(stable=True, dim=axis, descending=largest)
     return values.narrow(axis, 0, k), indices.narrow(axis, 0, k)

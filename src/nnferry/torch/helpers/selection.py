@@ -47,7 +47,9 @@ def gather_nd(x: Tensor, indices: Tensor, batch_axes: int) -> Tensor:
         )
         for axis in range(batch_axes)
     ]
-    return x[(*batch, *indices.unbind(-1))]
+    # Exported to ONNX, several indices are added up into one, so none may be negative.
+    columns = enumerate(indices.unbind(-1), batch_axes)
+    return x[(*batch, *(wrap(column, x.shape[axis]) for axis, column in columns))]
 
 
 def scatter(

@@ -44,7 +44,17 @@ def windows(
     for axis, (size, stride, dilation) in enumerate(
         zip(kernel, strides, dilations, strict=True)
     ):
-        x = x.unfold(2 + axis, (size - 1) * dilation + 1, stride)[..., ::dilation]
+        span = (size - 1) * dilation + 1
+        if torch.onnx.is_in_onnx_export():  # TorchScript cannot export `unfold`.
+            starts = torch.arange(
+                0, x.shape[2 + axis] - span + 1, stride, device=x.device
+            )
+            taps = [
+                x.index_select(2 + axis, starts + at) for at in range(0, span, dilation)
+            ]
+            x = torch.stack(taps, -1)
+        else:
+            x = x.unfold(2 + axis, span, stride)[..., ::dilation]
     return x
 
 
@@ -154,7 +164,7 @@ def pool_pads(
     for axis in range(rank if ceil else 0):
         inner = x.shape[2 + axis] + pads[axis]
         room = inner + pads[axis + rank] - (kernel[axis] - 1) * dilations[axis] - 1
-        last_start = -(-room // strides[axis]) * strides[axis]
+        last_start = (room + strides[axis] - 1) // strides[axis] * strides[axis]
         result[axis + rank] += (
             last_start - room - (strides[axis] if last_start >= inner else 0)
         )

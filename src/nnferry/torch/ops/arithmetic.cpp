@@ -16,6 +16,19 @@ auto infix(std::string_view symbol) {
   };
 }
 
+/// The TorchScript exporter cannot combine a tensor with a Python bool.
+auto logical(std::string_view symbol) {
+  return [symbol](Op& op) {
+    const Exprs x = op.operands({0, 1});
+    for (const std::size_t slot : {0, 1}) {
+      if (x[slot].kind() != Expr::Kind::Literal || x[slot].text() != (symbol == "&" ? "True" : "False")) continue;
+      op.result(x[1 - slot]);
+      return;
+    }
+    op.result(py::binary(op.input(0), symbol, op.input(1)));
+  };
+}
+
 auto comparison(std::string_view symbol, std::string_view function) {
   return [=](Op& op) {
     if (op.node().input(0) == op.node().input(1)) {  // Linters take `x == x` for a slip.
@@ -172,9 +185,13 @@ void add_arithmetic_ops(Registry& registry) {
   registry.add("Where", convert_where, Moved);
 
   for (const std::string prefix : {"", "Bitwise"}) {
-    registry.add(prefix + "And", infix("&"), Computed);
-    registry.add(prefix + "Or", infix("|"), Computed);
-    registry.add(prefix + "Xor", infix("^"), Computed);
+    for (const auto& [name, symbol] : {std::pair("And", "&"), std::pair("Or", "|"), std::pair("Xor", "^")}) {
+      if (prefix.empty()) {
+        registry.add(name, logical(symbol));
+      } else {
+        registry.add(prefix + name, infix(symbol), Computed);
+      }
+    }
     registry.add(prefix + "Not", [](Op& op) { op.result(py::unary("~", op.input())); }, Computed);
   }
   registry.add("BitShift", convert_bit_shift, Computed);
