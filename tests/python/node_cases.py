@@ -15,7 +15,6 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import nnferry
-import nnferry.backend
 
 FORMS = ("inputs", "constants")
 
@@ -80,12 +79,14 @@ def assert_matches(actual, expected, rtol, atol):
 
 def run_case(case, form):
     """`passed`, `refused`, `crashed` or `wrong`, and the message."""
+    from nnferry import backend  # It imports torch, which those who only want the cases can do without.
+
     try:
         for inputs, outputs in case.data_sets:
             model, inputs = case.model, [as_array(value) for value in inputs]
             if form == "constants":
                 model, inputs = with_constants(model, inputs)
-            assert_matches(list(nnferry.backend.run_model(model, inputs)), list(outputs), case.rtol, case.atol)
+            assert_matches(list(backend.run_model(model, inputs)), list(outputs), case.rtol, case.atol)
     except nnferry.Error as error:
         return "refused", str(error).partition("\n")[2] or str(error)
     except AssertionError as error:

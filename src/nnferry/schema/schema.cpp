@@ -72,6 +72,20 @@ bool build_body(const Node& node, const onnx::OpSchema& schema, const onnx::Node
   }
 }
 
+/// A body that is built for one call lists the outputs that the call omits, but does not compute them.
+void define_omitted_outputs(const Node& call, onnx::FunctionProto& body) {
+  for (int slot = 0; slot < body.output_size() && body.input_size() > 0; ++slot) {
+    const auto computes = [&](const onnx::NodeProto& node) {
+      return std::ranges::count(node.output(), body.output(slot)) > 0;
+    };
+    if (call.output(slot) != nullptr || std::ranges::any_of(body.node(), computes)) continue;
+    onnx::NodeProto& filler = *body.add_node();
+    filler.set_op_type("Identity");
+    filler.add_input(body.input(0));
+    filler.add_output(body.output(slot));
+  }
+}
+
 }  // namespace
 
 std::optional<int> newest_opset(const std::string& domain) {
@@ -123,6 +137,7 @@ std::optional<Function> function_body(const Node& node) {
   const onnx::NodeProto call = describe_node(node, *schema);
   onnx::FunctionProto body;
   if (!build_body(node, *schema, call, body)) return std::nullopt;
+  define_omitted_outputs(node, body);
   *body.mutable_attribute_proto() = call.attribute();
   return read_function(body, {{"", *newest_opset("")}}, no_external_data);
 }

@@ -33,7 +33,7 @@ std::vector<OperatorSupport> operator_support() {
     for (const opset::Step& step : steps) {
       if (step.version == Node::kNewest) {
         row_of(name).handling = "step";
-      } else {
+      } else if (step.up) {
         row_of(name).steps.push_back(step.version);
       }
     }

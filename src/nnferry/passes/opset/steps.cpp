@@ -5,6 +5,7 @@
 
 #include "nnferry/graph/builder.h"
 #include "nnferry/schema/schema.h"
+#include "nnferry/schema/signature.h"
 
 namespace nnferry::opset {
 namespace {
@@ -24,10 +25,13 @@ Value* as_input(Node& node, const AttributeValue& value, const MovedAttribute& m
 
 }  // namespace
 
-void StepTable::add(std::string_view op, int version, Rewrite up) {
+Step& StepTable::at(std::string_view op, int version) {
   std::vector<Step>& list = steps_[std::string(op)];
-  list.insert(std::ranges::upper_bound(list, version, {}, &Step::version), {version, std::move(up)});
+  const auto step = std::ranges::lower_bound(list, version, {}, &Step::version);
+  return step != list.end() && step->version == version ? *step : *list.insert(step, {version});
 }
+
+void StepTable::add(std::string_view op, int version, Rewrite up) { at(op, version).up = std::move(up); }
 
 void StepTable::add(std::initializer_list<std::string_view> ops, int version, const Rewrite& up) {
   for (const std::string_view op : ops) add(op, version, up);
@@ -46,10 +50,37 @@ void StepTable::move_to_inputs(std::initializer_list<std::string_view> ops, int 
 
 void StepTable::retire(std::string_view op, Rewrite replace) { add(op, Node::kNewest, std::move(replace)); }
 
+void StepTable::down(std::initializer_list<std::string_view> ops, int version, const Rewrite& rewrite) {
+  for (const std::string_view op : ops) at(op, version).down = rewrite;
+}
+
+void StepTable::widen(int version, std::string_view ops) {
+  for (std::size_t begin = 0; begin < ops.size();) {
+    const std::size_t end = std::min(ops.find(' ', begin), ops.size());
+    at(ops.substr(begin, end - begin), version).only_widens = true;
+    begin = end + 1;
+  }
+}
+
+void StepTable::define(std::string_view op, Rewrite replace) { definitions_[std::string(op)] = std::move(replace); }
+
+const Step* StepTable::find(const std::string& op, int version) const {
+  const auto found = steps_.find(op);
+  if (found == steps_.end()) return nullptr;
+  const auto step = std::ranges::find(found->second, version, &Step::version);
+  return step == found->second.end() ? nullptr : &*step;
+}
+
+const Rewrite* StepTable::definition(const std::string& op) const {
+  const auto found = definitions_.find(op);
+  return found == definitions_.end() ? nullptr : &found->second;
+}
+
 const Step* StepTable::next(const Node& node) const {
   const auto found = steps_.find(node.full_name());
   if (found == steps_.end()) return nullptr;
-  const auto step = std::ranges::upper_bound(found->second, node.version, {}, &Step::version);
+  const auto step =
+      std::ranges::find_if(found->second, [&](const Step& each) { return each.version > node.version && each.up; });
   return step == found->second.end() ? nullptr : &*step;
 }
 
@@ -58,12 +89,18 @@ const StepTable& steps() {
     StepTable table;
     add_attention_steps(table);
     add_attribute_steps(table);
+    add_down_arithmetic(table);
+    add_down_indexing(table);
+    add_down_resize(table);
+    add_down_steps(table);
+    add_einsum_definition(table);
     add_meaning_steps(table);
     add_ml_steps(table);
     add_microsoft_steps(table);
     add_resize_steps(table);
     add_retired_steps(table);
     add_scan_steps(table);
+    add_widenings(table);
     return table;
   }();
   return kTable;
@@ -84,6 +121,16 @@ bool step_up(Node& node) {
   node.version = step->version;
   step->up(node);
   return true;
+}
+
+bool step_down(Node& node) {
+  const int version = schema::since_version(node.domain, node.op, node.version).value_or(node.version);
+  const Step* step = steps().find(node.op, version);
+  if (step == nullptr || (!step->down && !step->only_widens)) fail("{} has no form before opset {}", node.op, version);
+  schema::drop_new_defaults(node, version - 1);
+  node.version = version - 1;
+  if (step->down) step->down(node);
+  return !step->only_widens;
 }
 
 }  // namespace nnferry::opset

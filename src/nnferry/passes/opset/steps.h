@@ -9,16 +9,18 @@
 
 #include "nnferry/graph/graph.h"
 
-/// Everything that differs between the versions of an operator. A version without a step only allows more than the
-/// one before it.
+/// Everything that differs between the versions of an operator. Going up, a version without a step only allows more
+/// than the one before it. Going down, a node passes only the versions that the table accounts for.
 namespace nnferry::opset {
 
 /// Rewrites a node in place or replaces it; new nodes may be built around it. Its inputs are typed. Throws if it can't.
 using Rewrite = std::function<void(Node&)>;
 
 struct Step {
-  int version;  ///< The first opset with the new form.
-  Rewrite up;
+  int version;   ///< The first opset with the new form.
+  Rewrite up;    ///< Empty if every older node means the same in this version.
+  Rewrite down;  ///< Empty if a node that fits the older schema means the same there, or if nobody has checked.
+  bool only_widens = false;  ///< Tells those two apart.
 };
 
 /// An attribute that a later version takes as an input.
@@ -38,26 +40,50 @@ class StepTable {
   /// For an operator that no opset has any more. `replace` must leave no node of that name.
   void retire(std::string_view op, Rewrite replace);
 
-  /// The first step that the node has not taken, or null.
+  /// `rewrite` gets a node whose version is already `version - 1`.
+  void down(std::initializer_list<std::string_view> ops, int version, const Rewrite& rewrite);
+  /// Records that this version only added types, attributes or inputs to the operators, whose names spaces separate.
+  void widen(int version, std::string_view ops);
+  /// How to compute an operator in an opset that lacks it. Without this, its function body is used.
+  void define(std::string_view op, Rewrite replace);
+
+  /// Null if the table has nothing on that version.
+  [[nodiscard]] const Step* find(const std::string& op, int version) const;
+  /// Null if the operator has none.
+  [[nodiscard]] const Rewrite* definition(const std::string& op) const;
+  /// The first step up that the node has not taken, or null.
   [[nodiscard]] const Step* next(const Node& node) const;
   [[nodiscard]] const std::unordered_map<std::string, std::vector<Step>>& all() const { return steps_; }
 
  private:
+  Step& at(std::string_view op, int version);
+
   std::unordered_map<std::string, std::vector<Step>> steps_;
+  std::unordered_map<std::string, Rewrite> definitions_;
 };
 
 const StepTable& steps();
 
 /// Takes the node's next step towards the newest form, and returns true. If none is left, marks it as the newest.
 bool step_up(Node& node);
+/// Takes a typed node to the version before its own. Returns whether that may have changed the graph around it.
+bool step_down(Node& node);
+/// Writes a Resize's omitted inputs and its transformation as its version wants them. Throws if it can't.
+void spell_resize(Node& node);
 
 void add_attention_steps(StepTable& table);
 void add_attribute_steps(StepTable& table);
+void add_down_arithmetic(StepTable& table);
+void add_down_indexing(StepTable& table);
+void add_down_resize(StepTable& table);
+void add_down_steps(StepTable& table);
+void add_einsum_definition(StepTable& table);
 void add_meaning_steps(StepTable& table);
 void add_ml_steps(StepTable& table);
 void add_microsoft_steps(StepTable& table);
 void add_resize_steps(StepTable& table);
 void add_retired_steps(StepTable& table);
 void add_scan_steps(StepTable& table);
+void add_widenings(StepTable& table);
 
 }  // namespace nnferry::opset
