@@ -73,7 +73,9 @@ STEPS = [
     (Case("Gemm", [floats(2, 3), floats(4, 3)], {"transB": 1}), [7]),
     (Case("GreaterOrEqual", [SPECIAL, SPECIAL[:, None]]), [7, 11]),
     (Case("GridSample", [IMAGE, floats(2, 3, 3, 2)], {"mode": "cubic"}), [16]),
-    (Case("GridSample", [IMAGE, floats(2, 3, 3, 2)], opset=16), [20]),
+    (Case("GridSample", [IMAGE, floats(2, 3, 3, 2)], opset=16), [9, 11, 20]),
+    (Case("GridSample", [IMAGE, floats(2, 7, 3, 2)], {"padding_mode": "border", "align_corners": 1}), [13]),
+    (Case("GridSample", [IMAGE, floats(2, 7, 3, 2)], {"mode": "nearest"}), [11]),
     (Case("GroupNormalization", [IMAGE, floats(4), floats(4, seed=1)], {"num_groups": 2}), [11, 18]),
     (Case("HardSwish", [X * 3]), [7]),
     (Case("Hardmax", [X], {"axis": 1}), [9]),
@@ -135,6 +137,31 @@ def test_step(case, targets):
 def test_where_before_opset_9_keeps_the_other_side_out():
     model, inputs = declared(Case("Where", [SPECIAL > 0, SPECIAL[:, None], SPECIAL[::-1].copy()]), "inputs")
     moved_and_checked(model, 7, inputs)
+
+
+def test_upsample_goes_up_with_scales_from_an_input():
+    model, inputs = declared(Case("Upsample", [IMAGE, scales(1, 1, 2, 1.5)], opset=9), "inputs")
+    for opset in (10, 11, 13):
+        assert operators(moved_and_checked(model, opset, inputs)) == ["Resize"]
+
+
+def test_an_opset_below_7_goes_up():
+    model = parse(
+        """g (float[2,3,4] x, float[3] b) => (float[6,4] z) {
+        s = Add <broadcast = 1, axis = 1> (x, b)
+        y = Relu <consumed_inputs = [0]> (s)
+        z = Reshape <shape = [6, 4]> (y) }""",
+        opset=1,
+    )
+    expected = np.maximum(X + floats(3)[:, None], 0).reshape(6, 4)
+    for opset in (7, 21):
+        assert_same(run_onnxruntime(by_nnferry(model, opset), [X, floats(3)]), [expected])
+
+
+def test_batch_normalization_of_mixed_types():
+    half = IMAGE.astype(np.float16)
+    model, inputs = declared(Case("BatchNormalization", [half, *np.abs(floats(4, 4))]), "constants")
+    moved_and_checked(model, 13, inputs)
 
 
 REFUSALS = [

@@ -66,6 +66,7 @@ bool samples_as_resize_10(const Node& node, const Value* scales) {
   const std::string transformation = node.attributes.text(kTransformation, "half_pixel");
   const std::string rounding = node.attributes.text("nearest_mode", "round_prefer_floor");
   if (mode != "nearest") return mode == "linear" && transformation == "asymmetric";
+  if (node.origin->op == "Upsample") return true;  // Its scales are at least 1, even where they are not known.
   const std::optional<Floats> known = constant_floats(scales);
   return known && std::ranges::all_of(*known, [&](double scale) {
            if (transformation == "asymmetric") return scale == 1 || rounding == (scale > 1 ? "floor" : "ceil");

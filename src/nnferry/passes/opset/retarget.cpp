@@ -88,6 +88,7 @@ class Retargeter final : public Walk {
     const bool is_moved = is_standard && !is_as_read(node);
     if (is_standard && needs_step_up(node)) return opset::step_up(node);
     if (is_standard && node.version < options_.opset) {
+      opset::drop_memory_hint(node);
       node.version = schema::is_available(node.op, options_.opset) ? options_.opset : Node::kNewest;
       return true;
     }

@@ -94,6 +94,7 @@ const StepTable& steps() {
     add_down_resize(table);
     add_down_steps(table);
     add_einsum_definition(table);
+    add_grid_sample_definition(table);
     add_meaning_steps(table);
     add_ml_steps(table);
     add_microsoft_steps(table);
@@ -106,12 +107,16 @@ const StepTable& steps() {
   return kTable;
 }
 
+void drop_memory_hint(Node& node) {
+  if (node.version < 6) node.attributes.erase("consumed_inputs");
+}
+
 bool step_up(Node& node) {
   if (node.version == Node::kNewest) return false;
   const std::optional<int> newest = schema::newest_opset(node.domain);
   if (newest && node.version > *newest)
     fail("opset {} is newer than {}, the newest that nnferry knows", node.version, *newest);
-  if (node.version < 6) node.attributes.erase("consumed_inputs");  // A hint on memory that every operator once took.
+  drop_memory_hint(node);
 
   const Step* step = steps().next(node);
   if (step == nullptr) {

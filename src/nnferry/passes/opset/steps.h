@@ -64,6 +64,8 @@ class StepTable {
 
 const StepTable& steps();
 
+/// Erases the hint on memory that every operator once took.
+void drop_memory_hint(Node& node);
 /// Takes the node's next step towards the newest form, and returns true. If none is left, marks it as the newest.
 bool step_up(Node& node);
 /// Takes a typed node to the version before its own. Returns whether that may have changed the graph around it.
@@ -78,6 +80,7 @@ void add_down_indexing(StepTable& table);
 void add_down_resize(StepTable& table);
 void add_down_steps(StepTable& table);
 void add_einsum_definition(StepTable& table);
+void add_grid_sample_definition(StepTable& table);
 void add_meaning_steps(StepTable& table);
 void add_ml_steps(StepTable& table);
 void add_microsoft_steps(StepTable& table);

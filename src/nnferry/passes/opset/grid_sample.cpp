@@ -1,0 +1,71 @@
+// GridSample of images by gathers.
+
+#include "nnferry/graph/clone.h"
+#include "nnferry/passes/opset/rewriting.h"
+#include "nnferry/passes/opset/steps.h"
+
+namespace nnferry::opset {
+namespace {
+
+/// One pixel position along an axis for each point of the grid, and its share of the result.
+struct Tap {
+  Value* position;
+  Value* weight;
+};
+
+Value* clamped(Builder& b, Value* x, Value* low, Value* high) { return b.op("Min", {b.op("Max", {x, low}), high}); }
+
+/// Positions count in an image that has a frame of one pixel of zeros, where all that lies outside ends up.
+std::vector<Tap> taps(Builder& b, const Node& node, std::int64_t axis) {
+  const DType dtype = known_dtype(*node.input(1));
+  const auto number = [&](double value) { return b.scalar(dtype, value); };
+  Value* size = cast(b, size_of(b, node.input(0), axis), dtype);
+  Value* last = b.op("Sub", {size, number(1)});
+  Value* at = b.op("Add", {b.op("Gather", {node.input(1), int_scalar(b, 3 - axis)}, {{"axis", 3}}), number(1)});
+  at = node.attributes.integer("align_corners", 0) != 0
+           ? b.op("Mul", {b.op("Div", {at, number(2)}), last})
+           : b.op("Div", {b.op("Sub", {b.op("Mul", {at, size}), number(1)}), number(2)});
+  const bool repeats_border = node.attributes.text("padding_mode", "zeros") == "border";
+  at = repeats_border ? clamped(b, at, number(0), last) : clamped(b, at, number(-1), size);
+
+  const auto framed = [&](Value* whole, std::int64_t offset) {
+    return b.op("Add", {cast(b, whole, DType::Int64), int_scalar(b, 1 + offset)});
+  };
+  if (node.attributes.text("mode", "") == "nearest") return {{framed(b.op("Round", {at}), 0), nullptr}};
+  Value* before = b.op("Min", {b.op("Floor", {at}), last});
+  Value* share = b.op("Sub", {at, before});
+  return {{framed(before, 0), b.op("Sub", {number(1), share})}, {framed(before, 1), share}};
+}
+
+void grid_sample(Node& node) {
+  Value* x = &node.required_input(0);
+  const DType dtype = known_dtype(*x);
+  const bool is_wide = is_float(dtype) && bit_width(dtype) >= 32 && known_dtype(node.required_input(1)) == dtype;
+  if (known_rank(*x) != 4 || !is_wide || node.attributes.text("mode", "").ends_with("cubic") ||
+      node.attributes.text("padding_mode", "") == "reflection") {
+    fail("before opset 16, it has a form only for float32 or float64 images, and is neither cubic nor reflecting");
+  }
+  Builder b(node);
+  Value* framed = b.op("Pad", {x, b.ints({0, 0, 1, 1, 0, 0, 1, 1})});
+  Value* pixels = b.op("Flatten", {b.op("Transpose", {framed}, {{"perm", Ints{0, 2, 3, 1}}})}, {{"axis", 3}});
+  Value* first_rows = b.op("Mul", {positions(b, x, 0, 3), size_of(b, framed, 2)});
+  Value* width = size_of(b, framed, 3);
+  const std::vector<Tap> columns = taps(b, node, 3);
+  Value* sum = nullptr;
+  for (const Tap& row : taps(b, node, 2)) {
+    Value* start = b.op("Mul", {b.op("Add", {first_rows, row.position}), width});
+    for (const Tap& column : columns) {
+      Value* term = b.op("Gather", {pixels, b.op("Add", {start, column.position})});
+      if (row.weight != nullptr)
+        term = b.op("Mul", {term, b.op("Unsqueeze", {b.op("Mul", {row.weight, column.weight}), b.ints({3})})});
+      sum = sum == nullptr ? term : b.op("Add", {sum, term});
+    }
+  }
+  replace_node(node, {b.op("Transpose", {sum}, {{"perm", Ints{0, 3, 1, 2}}})});
+}
+
+}  // namespace
+
+void add_grid_sample_definition(StepTable& table) { table.define("GridSample", grid_sample); }
+
+}  // namespace nnferry::opset
