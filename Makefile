@@ -45,6 +45,7 @@ format: need-lint
 
 bench: build need-bench
 	$(VENV)/bin/python bench/convert.py $(CACHE)/bench
+	$(VENV)/bin/python bench/large.py $(CACHE)/bench
 
 example: build need-test
 	$(VENV)/bin/python examples/finetune_minilm.py build/minilm

@@ -4,14 +4,12 @@ Exits with status 1 if a target is missed.
 """
 
 import shutil
-import statistics
 import subprocess
 import sys
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import models
+from measuring import Measurement, compare, measure, show, verdict
 
 ROUNDS = 9
 PEER_SECONDS = 60
@@ -28,34 +26,6 @@ PEERS = {
 }
 
 
-@dataclass
-class Measurement:
-    seconds: float
-    megabytes: float
-    output: str
-
-
-def measure(command: list[str | Path]) -> Measurement:
-    # GNU time starts the command from a small process. Started from this one, it would inherit our peak memory.
-    start = time.perf_counter()
-    result = subprocess.run(["time", "-f", "%M", *command], capture_output=True, text=True, check=True)
-    return Measurement(time.perf_counter() - start, int(result.stderr.split()[-1]) * 1024 / 1e6, result.stdout)
-
-
-def compare(commands: dict[str, list[str | Path]], out: Path) -> dict[str, Measurement]:
-    """The median time and the largest peak of each command. They take turns, so that all meet the same machine."""
-    runs: dict[str, list[Measurement]] = {name: [] for name in commands}
-    for _ in range(ROUNDS):
-        for name, command in commands.items():
-            out.mkdir()
-            runs[name].append(measure(command))
-            shutil.rmtree(out)
-    return {
-        name: Measurement(statistics.median(run.seconds for run in each), max(run.megabytes for run in each), "")
-        for name, each in runs.items()
-    }
-
-
 def run_peer(name: str, model: Path) -> Measurement | str:
     """A measurement, or why there is none."""
     script = PEER_SCRIPT.format(name, PEERS[name])
@@ -66,20 +36,9 @@ def run_peer(name: str, model: Path) -> Measurement | str:
     return Measurement(float(result.output.split()[-1]), result.megabytes, "")
 
 
-def show(name: str, result: Measurement | str, base: Measurement) -> None:
-    if isinstance(result, Measurement):
-        result = f"{result.seconds:8.3f} s {result.seconds / base.seconds:8.1f}x {result.megabytes:7.0f} MB"
-    print(f"  {name:32}{result}", flush=True)
-
-
-def verdict(target: str, is_met: bool) -> bool:
-    print(f"  {target}: {'met' if is_met else 'MISSED'}\n")
-    return is_met
-
-
 def bench_weights(bert: Path, out: Path) -> bool:
     print(f"BERT-base, {bert.stat().st_size / 1e6:.0f} MB")
-    results = compare({"cp": ["cp", bert, out], "nnferry": ours(bert, out)}, out)
+    results = compare({"cp": ["cp", bert, out], "nnferry": ours(bert, out)}, out, ROUNDS)
     for name, result in [*results.items(), *((peer, run_peer(peer, bert)) for peer in PEERS)]:
         show(name, result, results["cp"])
     is_fast = results["nnferry"].seconds <= 3 * results["cp"].seconds + 0.1
@@ -88,7 +47,7 @@ def bench_weights(bert: Path, out: Path) -> bool:
 
 def bench_nodes(chains: dict[str, Path], out: Path) -> bool:
     print("A chain of small layers")
-    results = compare({size: ours(model, out) for size, model in chains.items()}, out)
+    results = compare({size: ours(model, out) for size, model in chains.items()}, out, ROUNDS)
     small, large = results.values()
     for size, model in chains.items():
         show(f"nnferry, {size} nodes", results[size], small)

@@ -57,9 +57,16 @@ std::vector<Problem> rewrite_nodes(Model& model, const OnnxOptions& options) {
   return diagnostics.problems();
 }
 
+void drop_unused_constants(Graph& graph) {
+  for (Value& value : graph.values()) {
+    if (value.uses().empty()) value.constant.reset();
+  }
+}
+
 Writer writer_for(const Model& model, const Options& options) {
-  return Writer::of_graph(
-      model, {.input_shapes = !options.inputs.empty(), .constants = options.onnx.simplify || options.onnx.fp16});
+  const bool changes_constants = options.onnx.simplify || options.onnx.fp16;
+  if (changes_constants || !options.outputs.empty()) for_each_graph(*model.graph, drop_unused_constants);
+  return Writer::of_graph(model, {.input_shapes = !options.inputs.empty(), .constants = changes_constants});
 }
 
 bool converts_at(int opset, Options options, const Reload& reload) {

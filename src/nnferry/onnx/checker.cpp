@@ -10,6 +10,8 @@
 namespace nnferry::onnx_format {
 namespace {
 
+constexpr const char* kRetiredDomain = "nnferry.retired";
+
 enum class Grade : std::uint8_t { Malformed, Mistyped, Sound };
 
 struct Verdict {
@@ -38,8 +40,23 @@ void forget_declared_shapes(onnx::GraphProto& graph) {
   }
 }
 
+/// The checker passes over the operators that ONNX has retired, but prints a warning. In a domain of their own they
+/// are passed over in silence.
+void set_retired_aside(onnx::GraphProto& graph) {
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (onnx::checker::check_is_experimental_op(node)) node.set_domain(kRetiredDomain);
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) set_retired_aside(*attribute.mutable_g());
+    }
+  }
+}
+
 Verdict judge(const onnx::ModelProto& model) {
   onnx::ModelProto copy = model;
+  set_retired_aside(*copy.mutable_graph());
+  onnx::OperatorSetIdProto& retired = *copy.add_opset_import();
+  retired.set_domain(kRetiredDomain);
+  retired.set_version(1);
   Grade grade = Grade::Malformed;
   try {
     fill_blanks(*copy.mutable_graph());

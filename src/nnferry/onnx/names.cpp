@@ -1,5 +1,7 @@
 #include "nnferry/onnx/names.h"
 
+#include <algorithm>
+
 namespace nnferry::onnx_format {
 namespace {
 
@@ -36,9 +38,11 @@ Names::Names(const Graph& graph, const Names* outer)
   name_outputs(graph);
 
   for (const Value& value : graph.values()) {
-    if (value.constant && value.producer() == nullptr && !value.uses().empty()) constants_.push_back(&value);
+    if (value.constant && value.producer() == nullptr) constants_.push_back(&value);
   }
   std::vector<const Value*> inner = constants_;
+  // Of two initializers with one name, the one that counts keeps it.
+  std::ranges::stable_partition(inner, [](const Value* value) { return !value->uses().empty(); });
   for (const Node& node : graph.nodes()) inner.insert(inner.end(), node.outputs().begin(), node.outputs().end());
   std::erase(inner, nullptr);
   // The source's names go first, so that no made-up name takes one of them.

@@ -19,7 +19,7 @@ class Names {
   [[nodiscard]] const std::string& of(const Node& node) const { return nodes_.at(&node); }
   /// Where one differs from the name of the value that stands there, an Identity node has to come between.
   [[nodiscard]] const Strings& outputs() const { return outputs_; }
-  /// The graph's own constants that are in use.
+  /// The graph's own constants.
   [[nodiscard]] const std::vector<const Value*>& constants() const { return constants_; }
 
  private:
