@@ -97,7 +97,8 @@ def with_weights_everywhere():
             b = If (c) <then_branch = t () => (float[3, 64] r) { r = MatMul (a, inner) },
                         else_branch = e () => (float[3, 64] r) { r = MatMul (a, w) }>
             y = test.F (b) }""",
-        functions='<domain: "test", opset_import: ["": 21]> F (p) => (q) { k = Constant <value = float {0}> ()  q = MatMul (p, k) }',
+        functions="""<domain: "test", opset_import: ["": 21]>
+            F (p) => (q) { k = Constant <value = float {0}> ()  q = MatMul (p, k) }""",
     )
     model.graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(floats(64, 64, seed=1)))
     model.functions[0].node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(floats(64, 64, seed=2)))
@@ -150,7 +151,8 @@ def test_an_initializer_stays_an_input_if_callers_could_override_it(write, ir_ve
 @pytest.mark.parametrize("options", [{"inline": True}, {"simplify": True}, {"fp16": True}])
 def test_outputs_may_be_inputs_or_constants_or_repeat(write, options):
     model = parse(
-        """g (float[2] x) => (float[2] x, float[2] same, float[2] k, float[2] twice, float[2] y, float[2] z, float[2] y) {
+        """g (float[2] x)
+            => (float[2] x, float[2] same, float[2] k, float[2] twice, float[2] y, float[2] z, float[2] y) {
             same = Identity (x)  twice = Add (k, k)  y = Abs (x)  z = Identity (y) }"""
     )
     result = write(with_weights(model, k=floats(2)), [floats(2)], 1e-3, **options)
