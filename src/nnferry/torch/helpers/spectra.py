@@ -45,10 +45,11 @@ def stft(
     onesided: bool = True,
 ) -> Tensor:
     """From [batch, samples, 1 or 2] to [batch, frames, bins, 2], without padding."""
-    frames = x.unfold(1, length, step)
+    # In float32 the faint bins of a constant frame cancel to exactly zero, and a phase taken by division is then NaN.
+    frames = x.double().unfold(1, length, step)
     if window is not None:
         frames = frames * window
-    return dft(frames.transpose(2, 3), 2, onesided=onesided)
+    return dft(frames.transpose(2, 3), 2, onesided=onesided).to(x.dtype)
 
 
 def cosine_window(
