@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/build:$(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-install  test-pretrained lint format bench example operators clean system
+.PHONY: build demo test test-install test-pretrained lint format bench example operators clean system
 .NOTPARALLEL:
 
 build: need-build
@@ -20,7 +20,7 @@ build: need-build
 demo: build need-demo
 	$(VENV)/bin/python examples/demo.py build/demo
 
-test: build need-test
+test: build need-test env-paddle2 env-paddle3 env-mxnet
 	build/nnferry_tests --gtest_brief=1
 	$(VENV)/bin/python -m pytest -q -n $(JOBS)
 
@@ -65,3 +65,10 @@ need-%: system
 	@cat requirements/*.txt | cmp -s - $(VENV)/$*.installed || \
 	  { echo "installing requirements/$*.txt"; $(VENV)/bin/pip install -q -r requirements/build.txt -r requirements/$*.txt && \
 	    cat requirements/*.txt > $(VENV)/$*.installed; }
+
+# Paddle and MXNet cannot share an environment with PyTorch or with each other.
+env-%: system
+	@cmp -s requirements/frameworks/$*.txt $(CACHE)/$*/installed || \
+	  { echo "installing requirements/frameworks/$*.txt"; $(PYTHON) -m venv $(CACHE)/$* && \
+	    $(CACHE)/$*/bin/pip install -q -r requirements/frameworks/$*.txt && \
+	    cp requirements/frameworks/$*.txt $(CACHE)/$*/installed; }

@@ -22,14 +22,33 @@ def _input_specs(inputs: Inputs) -> list[str]:
     return _as_list(inputs)
 
 
+def _options(
+    to: Target | None,
+    weights: str | PathLike[str] | None,
+    inputs: Inputs,
+    outputs: Iterable[str],
+    renamed_ops: Mapping[str, str] | None,
+) -> _native.Options:
+    options = _native.Options()
+    if to is not None:
+        options.set_target(to)
+    options.weights, options.inputs, options.outputs = weights, _input_specs(inputs), _as_list(outputs)
+    options.renamed_ops = dict(renamed_ops or {})
+    return options
+
+
 def export(
     src: str | PathLike[str],
     out: str | PathLike[str],
     to: Target | None = None,
     *,
+    weights: str | PathLike[str] | None = None,
     inputs: Inputs = (),
     outputs: Iterable[str] = (),
     custom_ops: CustomOps | None = None,
+    renamed_ops: Mapping[str, str] | None = None,
+    dynamic_batch: bool = False,
+    flat: bool = False,
     opset: int | None = None,
     inline: bool = False,
     simplify: bool = False,
@@ -42,9 +61,13 @@ def export(
 
     Args:
         to: The target. Without it, an `out` that ends in `.onnx` means ONNX and any other PyTorch.
+        weights: The weights of a Paddle or MXNet program, if they are not found beside it.
         inputs: Fixes or frees dimensions: `{"image": ["batch", 3, 224, 224]}` or `["image:batch,3,224,224"]`.
         outputs: The values to cut the graph at.
         custom_ops: Functions that the generated code calls for operators: `{"domain::Name": "file.py:function"}`.
+        renamed_ops: Custom Paddle operators, and the custom ONNX ones that stand for them: `{"op": "domain::Name"}`.
+        dynamic_batch: Free a batch size that the export froze.
+        flat: For PyTorch: write one class that follows the graph node by node.
         opset: For ONNX, as are the next five: the opset to move the model to, from 7 up.
         inline: Expand the model's own functions.
         simplify: Fold constants and remove dead nodes.
@@ -57,18 +80,24 @@ def export(
         Refusal: The model has no exact form in the target.
         Error: The input is bad, or the output cannot be written. In both cases `out` is as it was.
     """
-    custom = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
-    onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
-    _native.export(src, out, to, _input_specs(inputs), _as_list(outputs), custom, onnx, force)
+    options = _options(to, weights, inputs, outputs, renamed_ops)
+    options.dynamic_batch, options.flat, options.force = dynamic_batch, flat, force
+    options.custom_ops = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
+    options.onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
+    _native.export(src, out, options)
 
 
 def inspect(
     src: str | PathLike[str],
     to: Target | None = None,
     *,
+    weights: str | PathLike[str] | None = None,
     inputs: Inputs = (),
     outputs: Iterable[str] = (),
     custom_ops: CustomOps | None = None,
+    renamed_ops: Mapping[str, str] | None = None,
+    dynamic_batch: bool = False,
+    flat: bool = False,
     opset: int | None = None,
     inline: bool = False,
     simplify: bool = False,
@@ -77,11 +106,13 @@ def inspect(
     external_data: bool = False,
 ) -> dict[str, Any]:
     """Describes a model and lists all that the target would refuse, as `nnferry inspect --json` does."""
+    options = _options(to, weights, inputs, outputs, renamed_ops)
+    options.dynamic_batch, options.flat = dynamic_batch, flat
     # Nothing is written, so it does not matter whether a function could be imported.
-    custom = [
+    options.custom_ops = [
         each.spec(operator, each.function if isinstance(each.function, str) else "caller:function")
         for operator, each in describe(custom_ops).items()
     ]
-    onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
-    report: dict[str, Any] = json.loads(_native.inspect(src, to, _input_specs(inputs), _as_list(outputs), custom, onnx))
+    options.onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
+    report: dict[str, Any] = json.loads(_native.inspect(src, options))
     return report

@@ -1,11 +1,13 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/parts.h"
 #include "nnferry/load.h"
 #include "nnferry/nnferry.h"
 #include "nnferry/onnx/reader.h"
@@ -19,19 +21,7 @@ namespace {
 using Path = std::filesystem::path;
 using Names = std::vector<std::string>;
 
-Options options_of(const std::optional<std::string>& to, const Names& inputs, const Names& outputs,
-                   const Names& custom_ops, const OnnxOptions& onnx) {
-  return {.to = to ? std::optional(parse_target(*to)) : std::nullopt,
-          .inputs = inputs,
-          .outputs = outputs,
-          .custom_ops = custom_ops,
-          .onnx = onnx};
-}
-
-void export_model(const Path& source, const Path& out, const std::optional<std::string>& to, const Names& inputs,
-                  const Names& outputs, const Names& custom_ops, const OnnxOptions& onnx, bool force) {
-  Options options = options_of(to, inputs, outputs, custom_ops, onnx);
-  options.force = force;
+void export_model(const Path& source, const Path& out, Options options) {
   options.on_progress = [](const Progress& progress) {
     if (progress.total > 0 && progress.done == progress.total) return;
     const nb::gil_scoped_acquire lock;
@@ -40,9 +30,24 @@ void export_model(const Path& source, const Path& out, const std::optional<std::
   convert(source, out, options);
 }
 
-std::string inspect_model(const Path& source, const std::optional<std::string>& to, const Names& inputs,
-                          const Names& outputs, const Names& custom_ops, const OnnxOptions& onnx) {
-  return to_json(inspect(source, options_of(to, inputs, outputs, custom_ops, onnx)));
+std::string inspect_model(const Path& source, const Options& options) { return to_json(inspect(source, options)); }
+
+void add_options(nb::module_& module) {
+  nb::class_<OnnxOptions>(module, "OnnxOptions")
+      .def(nb::init<std::optional<int>, bool, bool, bool, bool, bool>(), nb::arg("opset").none(), nb::arg("inline"),
+           nb::arg("simplify"), nb::arg("fp16"), nb::arg("allow_lossy_casts"), nb::arg("external_data"));
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def("set_target", [](Options& options, std::string_view name) { options.to = parse_target(name); })
+      .def_rw("weights", &Options::weights, nb::arg().none())
+      .def_rw("inputs", &Options::inputs)
+      .def_rw("outputs", &Options::outputs)
+      .def_rw("custom_ops", &Options::custom_ops)
+      .def_rw("renamed_ops", &Options::renamed_ops)
+      .def_rw("dynamic_batch", &Options::dynamic_batch)
+      .def_rw("flat", &Options::flat)
+      .def_rw("onnx", &Options::onnx)
+      .def_rw("force", &Options::force);
 }
 
 /// A model's names are any bytes. This reads them as the generated code's literals do.
@@ -137,9 +142,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   nb::register_exception_translator(nnferry::raise_in_python);
   module.def("version", nnferry::version);
-  nb::class_<nnferry::OnnxOptions>(module, "OnnxOptions")
-      .def(nb::init<std::optional<int>, bool, bool, bool, bool, bool>(), nb::arg("opset").none(), nb::arg("inline"),
-           nb::arg("simplify"), nb::arg("fp16"), nb::arg("allow_lossy_casts"), nb::arg("external_data"));
+  nnferry::add_options(module);
   module.def("export", nnferry::export_model, Unlocked());
   module.def("inspect", nnferry::inspect_model, Unlocked());
   module.def("translate", nnferry::translate_model);
@@ -150,4 +153,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
       .def_prop_ro("dtype", nnferry::pytorch::dtype_name)
       .def_prop_ro("shape", [](const StoredTensor& stored) { return stored.tensor.dims(); })
       .def("read_into", nnferry::read_tensor);
+  using namespace nnferry::bindings;
+  for (const auto add : {add_cases, add_mxnet, add_paddle, add_sweep, add_to_mxnet}) add(module);
 }

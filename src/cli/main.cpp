@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <new>
 
+#include "cli/commands.h"
 #include "cli/progress_line.h"
 #include "nnferry/nnferry.h"
 #include "nnferry/passes/interface.h"
@@ -24,27 +25,6 @@ void defer_signals() {
   for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
 }
 
-void run_convert(const std::string& source, const std::string& out, Options options) {
-  ProgressLine line;
-  bool is_writing = false;
-  options.on_progress = [&](const Progress& progress) {
-    if (pending_signal != 0) fail("interrupted");
-    if (progress.stage == "writing" && !std::exchange(is_writing, true)) defer_signals();
-    line.update(progress);
-  };
-  convert(source, out, options);
-}
-
-template <typename Spec>
-std::string check_spec(const std::string& text) {
-  try {
-    Spec::parse(text);
-    return {};
-  } catch (const Error& error) {
-    return error.what();
-  }
-}
-
 void add_model_options(CLI::App& command, std::string& source, Options& options) {
   command.add_option("SRC", source, "The model: a file, or a folder that holds one")->required()->type_name("");
   command
@@ -52,6 +32,8 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
           "--to", [&](const std::string& name) { options.to = parse_target(name); }, "The target format")
       ->check(CLI::IsMember({"torch", "onnx", "mxnet"}))
       ->type_name("");
+  command.add_option("--weights", options.weights, "A Paddle or MXNet program's weights, if they are not found beside it")
+      ->type_name("FILE");
   command.add_option("--input", options.inputs, "Fix or free an input's dimensions, like image:batch,3,224,224")
       ->check(check_spec<InputSpec>)
       ->allow_extra_args(false)
@@ -64,6 +46,19 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
       ->check(check_spec<pytorch::CustomOp>)
       ->allow_extra_args(false)
       ->type_name("DOMAIN::NAME=MODULE:FUNCTION[:TYPES]");
+  const auto rename = [&](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      const std::size_t equals = pair.find('=');
+      if (equals == std::string::npos || equals == 0 || equals + 1 == pair.size())
+        throw CLI::ValidationError("--rename-op", "expected OP=[DOMAIN::]NAME");
+      options.renamed_ops[pair.substr(0, equals)] = pair.substr(equals + 1);
+    }
+  };
+  command.add_option_function<std::vector<std::string>>("--rename-op", rename, "Map a custom Paddle operator to a custom ONNX one")
+      ->allow_extra_args(false)
+      ->type_name("OP=[DOMAIN::]NAME");
+  command.add_flag("--dynamic-batch", options.dynamic_batch, "Free a batch size that the export froze");
+  command.add_flag("--flat", options.flat, "For PyTorch: one class that follows the graph node by node");
 }
 
 void add_onnx_options(CLI::App& command, OnnxOptions& options) {
@@ -85,13 +80,18 @@ int run(int argc, char** argv) {
   std::string out;
   Options options;
   bool as_json = false;
+  bool verifies = false;
 
   CLI::App& convert_command = *app.add_subcommand("convert", "Convert a model");
   add_model_options(convert_command, source, options);
   convert_command.add_option("-o,--out", out, "Where to write it")->required()->type_name("OUT");
   convert_command.add_flag("--force", options.force, "Replace what an earlier conversion wrote");
+  convert_command.add_flag("--verify", verifies, "Then run the source and the result, and compare them");
   add_onnx_options(convert_command, options.onnx);
-  convert_command.callback([&] { run_convert(source, out, options); });
+  convert_command.callback([&] {
+    run_convert(source, out, options);
+    if (verifies) verify_conversion(source, out, options);
+  });
 
   CLI::App& inspect_command =
       *app.add_subcommand("inspect", "Describe a model, and list all that a target would refuse");
@@ -102,6 +102,12 @@ int run(int argc, char** argv) {
     const Report report = inspect(source, options);
     fmt::print("{}", as_json ? to_json(report) : to_text(report));
   });
+
+  add_verify_command(app);
+  CLI::App& cases = *app.add_subcommand("cases", "Make and run operator test cases")->require_subcommand(1);
+  add_cases_generate_command(cases);
+  add_cases_sweep_commands(cases);
+  add_paddle2onnx_command(app);
 
   try {
     app.parse(argc, argv);
@@ -115,6 +121,18 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
+
+void run_convert(const std::string& source, const std::string& out, Options options) {
+  ProgressLine line;
+  bool is_writing = false;
+  options.on_progress = [&](const Progress& progress) {
+    if (pending_signal != 0) fail("interrupted");
+    if (progress.stage == "writing" && !std::exchange(is_writing, true)) defer_signals();
+    line.update(progress);
+  };
+  convert(source, out, options);
+}
+
 }  // namespace nnferry::cli
 
 int main(int argc, char** argv) {

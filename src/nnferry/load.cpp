@@ -6,7 +6,9 @@
 #include <array>
 
 #include "nnferry/io/file.h"
+#include "nnferry/mxnet/reader.h"
 #include "nnferry/onnx/reader.h"
+#include "nnferry/paddle/reader.h"
 
 namespace nnferry {
 namespace {
@@ -50,40 +52,94 @@ std::optional<std::string_view> name_impostor(std::string_view head) {
   return std::nullopt;
 }
 
-fs::path find_model(const fs::path& folder) {
-  Strings named;
-  Strings recognised;
+Model read_onnx(const fs::path& path, const ReadOptions& options) {
+  if (options.weights) fail("an ONNX model names its own weights; --weights is for Paddle and MXNet");
+  if (!options.renamed_ops.empty()) fail("it is an ONNX model; --rename-op is for Paddle");
+  return onnx_format::read(path);
+}
+
+struct Found {
+  fs::path path;
+  Model (*read)(const fs::path&, const ReadOptions&);
+};
+
+/// The ONNX models in a folder that have a telling name, or else those that have telling content.
+std::vector<Found> find_onnx_files(const fs::path& folder, bool by_name) {
+  std::vector<Found> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     if (name.starts_with('.') || !entry.is_regular_file()) continue;
-    if (name.ends_with(".onnx") || name.ends_with(".onnxtxt")) named.push_back(name);
-    if (named.empty() && onnx_format::recognize(head_of(entry))) recognised.push_back(name);
+    if (by_name ? name.ends_with(".onnx") || name.ends_with(".onnxtxt") : onnx_format::recognize(head_of(entry)))
+      found.push_back({entry, read_onnx});
   }
-  // A file of raw weights may start like a model, so a telling name counts first.
-  Strings& found = named.empty() ? recognised : named;
-  std::ranges::sort(found);
-  if (found.empty()) fail("the folder {} holds no model", printable(folder.native()));
-  if (found.size() > 1) {
-    fail("the folder {} holds several models; name one of {}", printable(folder.native()),
-         printable(fmt::format("{}", fmt::join(found, ", "))));
+  return found;
+}
+
+std::vector<Found> find_programs(const fs::path& source) {
+  std::vector<Found> found;
+  for (fs::path& path : paddle::find_programs(source)) found.push_back({std::move(path), paddle::read});
+  for (fs::path& path : mxnet::find_programs(source)) found.push_back({std::move(path), mxnet::read});
+  return found;
+}
+
+std::optional<std::string> explain(const fs::path& source) {
+  const std::optional<std::string> what = paddle::explain(source);
+  return what ? what : mxnet::explain(source);
+}
+
+Found find_in_folder(const fs::path& folder) {
+  const std::string name = printable(folder.native());
+  std::vector<Found> found = find_programs(folder);
+  std::ranges::move(find_onnx_files(folder, true), std::back_inserter(found));
+  if (found.empty()) {
+    if (const std::optional<std::string> what = explain(folder)) fail("the folder {} holds {}", name, *what);
+    // A file of raw weights may start like an ONNX model, so this comes last.
+    found = find_onnx_files(folder, false);
   }
-  return folder / found.front();
+  if (found.empty()) fail("the folder {} holds no model", name);
+  if (found.size() == 1) return found.front();
+  Strings names;
+  for (const Found& each : found) names.push_back(printable(each.path.filename().native()));
+  std::ranges::sort(names);
+  fail("the folder {} holds several models; name one of {}", name, fmt::join(names, ", "));
+}
+
+Found recognize(const fs::path& path) {
+  const std::string name = printable(path.native());
+  const std::string head = head_of(path);
+  if (const std::optional<std::string_view> what = name_impostor(head)) fail("{} is {}", name, *what);
+  if (const std::vector<Found> found = find_programs(path); !found.empty()) return found.front();
+  if (const std::optional<std::string> what = explain(path)) fail("{} is {}", name, *what);
+  if (!onnx_format::recognize(head)) fail("{} is not an ONNX, Paddle or MXNet model", name);
+  return {path, read_onnx};
+}
+
+Model read(const Found& found, const ReadOptions& options) {
+  std::error_code ignored;
+  if (options.weights && fs::is_regular_file(*options.weights, ignored)) {
+    if (const std::optional<std::string_view> what = name_impostor(head_of(*options.weights)))
+      fail("{} is {}", printable(options.weights->native()), *what);
+  }
+  try {
+    return found.read(found.path, options);
+  } catch (const Refusal&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot read {}: {}", printable(found.path.native()), error.what());
+  }
 }
 
 }  // namespace
 
-Model load_model(const fs::path& source) {
+Model load_model(const fs::path& source, const ReadOptions& options) {
   std::error_code ignored;
-  const fs::path path = fs::is_directory(source, ignored) ? find_model(source) : source;
-  const std::string name = printable(path.native());
-  const std::string head = head_of(path);
-  if (const std::optional<std::string_view> what = name_impostor(head)) fail("{} is {}", name, *what);
-  if (!onnx_format::recognize(head)) fail("{} is not an ONNX model", name);
-  try {
-    return onnx_format::read(path);
-  } catch (const Error& error) {
-    fail("cannot read {}: {}", name, error.what());
+  const Found found = recognize(fs::is_directory(source, ignored) ? find_in_folder(source).path : source);
+  Model model = read(found, options);
+  if (found.read == read_onnx) {
+    override_inputs(*model.graph, options.inputs);
+    select_outputs(*model.graph, options.outputs);
   }
+  return model;
 }
 
 }  // namespace nnferry

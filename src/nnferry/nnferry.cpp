@@ -2,7 +2,8 @@
 
 #include "nnferry/io/file.h"
 #include "nnferry/load.h"
-#include "nnferry/passes/interface.h"
+#include "nnferry/mxnet/writer.h"
+#include "nnferry/passes/dynamic_batch.h"
 #include "nnferry/report.h"
 #include "nnferry/to_onnx.h"
 #include "nnferry/torch/package.h"
@@ -23,26 +24,30 @@ void check_options(const Options& options, Target target) {
   if (target != Target::Torch && !options.custom_ops.empty()) {
     throw WrongUsage("--custom-op applies only when the target is PyTorch");
   }
-  if (target == Target::Mxnet) fail("this release cannot write MXNet; it converts to PyTorch and ONNX");
+  if (target != Target::Torch && options.flat) throw WrongUsage("--flat applies only when the target is PyTorch");
 }
 
 void tell(const Options& options, const Progress& progress) {
   if (options.on_progress) options.on_progress(progress);
 }
 
+/// The model with the inputs and outputs that the options ask for, unless it has problems.
 Model prepare(const fs::path& source, const Options& options) {
-  std::vector<InputSpec> inputs;
-  for (const std::string& text : options.inputs) inputs.push_back(InputSpec::parse(text));
+  ReadOptions reading{.weights = options.weights, .outputs = options.outputs, .renamed_ops = options.renamed_ops};
+  for (const std::string& text : options.inputs) reading.inputs.push_back(InputSpec::parse(text));
   tell(options, {"reading"});
-  Model model = load_model(source);
-  override_inputs(*model.graph, inputs);
-  select_outputs(*model.graph, options.outputs);
+  Model model = load_model(source, reading);
   tell(options, {"converting"});
+  if (options.dynamic_batch && model.problems.empty()) {
+    Diagnostics diagnostics;
+    free_batch(model, diagnostics);
+    model.problems = diagnostics.problems();
+  }
   return model;
 }
 
 pytorch::TranslateOptions torch_options(const Options& options) {
-  pytorch::TranslateOptions result;
+  pytorch::TranslateOptions result{.flat = options.flat};
   for (const std::string& text : options.custom_ops) {
     const pytorch::CustomOp& custom = result.custom_ops.emplace_back(pytorch::CustomOp::parse(text));
     if (!custom.file.empty() && file_bytes(custom.file)->read_all().find(custom.function) == std::string::npos) {
@@ -62,9 +67,15 @@ WriteProgress write_progress(const Options& options) {
   return [&options](std::int64_t done, std::int64_t total) { tell(options, {"writing", done, total}); };
 }
 
+Model prepare_or_refuse(const fs::path& source, const Options& options, Target target) {
+  Model model = prepare(source, options);
+  refuse_if_any(model.problems, source, target);
+  return model;
+}
+
 void convert_to_torch(const fs::path& source, const fs::path& out, const Options& options) {
   pytorch::check_destination(out, options.force);
-  Model model = prepare(source, options);
+  Model model = prepare_or_refuse(source, options, Target::Torch);
   Diagnostics diagnostics;
   const pytorch::Program program = pytorch::translate(model, diagnostics, torch_options(options));
   refuse_if_any(diagnostics.problems(), source, Target::Torch);
@@ -73,10 +84,31 @@ void convert_to_torch(const fs::path& source, const fs::path& out, const Options
 
 void convert_to_onnx(const fs::path& source, const fs::path& out, const Options& options) {
   onnx_format::check_destination(out, options.force);
-  Model model = prepare(source, options);
+  Model model = prepare_or_refuse(source, options, Target::Onnx);
   const OnnxResult result = translate_to_onnx(model, options, std::bind_front(prepare, source));
   refuse_if_any(result.problems, source, Target::Onnx);
   result.writer.value().write(out, options.onnx.external_data, options.force, write_progress(options));
+}
+
+void convert_to_mxnet(const fs::path& source, const fs::path& out, const Options& options) {
+  mxnet::check_destination(out, options.force);
+  Model model = prepare_or_refuse(source, options, Target::Mxnet);
+  Diagnostics diagnostics;
+  const mxnet::Checkpoint checkpoint = mxnet::translate(model, diagnostics);
+  refuse_if_any(diagnostics.problems(), source, Target::Mxnet);
+  mxnet::write_checkpoint(checkpoint, out, model.files, write_progress(options));
+}
+
+std::vector<Problem> try_converting(Model& model, const fs::path& source, const Options& options, Target target) {
+  if (!model.problems.empty()) return model.problems;
+  if (target == Target::Onnx) return inspect_for_onnx(model, options, std::bind_front(prepare, source));
+  Diagnostics diagnostics;
+  if (target == Target::Torch) {
+    pytorch::translate(model, diagnostics, torch_options(options));
+  } else {
+    mxnet::translate(model, diagnostics);
+  }
+  return diagnostics.problems();
 }
 
 /// Runs `work`, and turns the standard library's file errors into ours.
@@ -105,8 +137,10 @@ void convert(const fs::path& source, const fs::path& out, const Options& options
   const fs::path destination = out.has_filename() ? out : out.parent_path();
   const Target target = options.to.value_or(destination.extension() == ".onnx" ? Target::Onnx : Target::Torch);
   check_options(options, target);
-  with_file_errors(
-      [&] { (target == Target::Onnx ? convert_to_onnx : convert_to_torch)(source, destination, options); });
+  with_file_errors([&] {
+    if (target == Target::Torch) return convert_to_torch(source, destination, options);
+    (target == Target::Onnx ? convert_to_onnx : convert_to_mxnet)(source, destination, options);
+  });
 }
 
 Report inspect(const fs::path& source, const Options& options) {
@@ -115,13 +149,7 @@ Report inspect(const fs::path& source, const Options& options) {
   return with_file_errors([&] {
     Model model = prepare(source, options);
     Report report = describe_source(model);
-    if (target == Target::Onnx) {
-      report.problems = inspect_for_onnx(model, options, std::bind_front(prepare, source));
-    } else {
-      Diagnostics diagnostics;
-      pytorch::translate(model, diagnostics, torch_options(options));
-      report.problems = diagnostics.problems();
-    }
+    report.problems = try_converting(model, source, options, target);
     report.outputs = describe_outputs(*model.graph);
     report.target = title_of(target);
     return report;

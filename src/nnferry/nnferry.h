@@ -36,7 +36,7 @@ class WrongUsage : public Error {
 
 /// For the target ONNX. With none of them, the model is written as it was read.
 struct OnnxOptions {
-  std::optional<int> opset;  ///< From 7 to the newest. Without it, the source's.
+  std::optional<int> opset;  ///< From 7 to the newest. Without it, an ONNX source's own, or else 17 or the next that works.
   bool inline_functions = false;
   bool simplify = false;           ///< Fold constants and remove dead nodes.
   bool fp16 = false;               ///< Store and compute in float16. Inputs and outputs keep their types.
@@ -47,6 +47,8 @@ struct OnnxOptions {
 struct Options {
   /// Without it, an output path that ends in `.onnx` means ONNX, and any other PyTorch.
   std::optional<Target> to;
+  /// The weights of a Paddle or MXNet program. Without it, they are found beside the program.
+  std::optional<std::filesystem::path> weights;
   /// Each is `NAME:DIMS[:DTYPE]`, and fixes or frees the dimensions of one input.
   std::vector<std::string> inputs;
   /// The values to cut the graph at, in place of its outputs.
@@ -54,6 +56,12 @@ struct Options {
   /// Each is `[DOMAIN::]NAME=MODULE:FUNCTION[:TYPES]`: a Python function that the generated code calls for that
   /// operator. MODULE may be a `.py` file, which the package then holds a copy of.
   std::vector<std::string> custom_ops;
+  /// From a custom Paddle operator to the `[DOMAIN::]NAME` of the custom ONNX operator that stands for it.
+  std::map<std::string, std::string> renamed_ops;
+  /// Free a batch size that the export froze.
+  bool dynamic_batch = false;
+  /// For PyTorch: write one class that follows the graph node by node, with no idioms or hierarchy recovered.
+  bool flat = false;
   OnnxOptions onnx;
   /// Replace what an earlier conversion wrote.
   bool force = false;

@@ -83,6 +83,11 @@ Report describe_source(const Model& model) {
   for (const Value* input : model.graph->inputs) report.inputs.push_back(describe_value(input->name, input->type));
   count_contents(*model.graph, report);
   for (const Function& function : model.functions) count_contents(*function.body, report);
+  if (!model.source_operators.empty()) {
+    report.operators = model.source_operators;
+    report.opsets.clear();
+    report.ir_version = 0;
+  }
   return report;
 }
 
@@ -106,9 +111,10 @@ std::string to_text(const Report& report) {
   std::vector<std::pair<std::string, std::string>> operators;
   for (const auto& [op, count] : counts) operators.emplace_back(printable(op), std::to_string(count));
 
-  std::string text = fmt::format("format:    {}, IR version {}\n", report.format, report.ir_version);
+  std::string text = fmt::format("format:    {}", report.format);
+  text += report.ir_version > 0 ? fmt::format(", IR version {}\n", report.ir_version) : "\n";
   text += fmt::format("producer:  {}\n", report.producer.empty() ? "not recorded" : printable(report.producer));
-  text += fmt::format("opsets:    {}\n", fmt::join(opsets, ", "));
+  if (!opsets.empty()) text += fmt::format("opsets:    {}\n", fmt::join(opsets, ", "));
   text += fmt::format("weights:   {} in {} tensors\n", readable_size(report.weight_bytes), report.tensor_count);
   text += "inputs:\n" + value_table(report.inputs) + "outputs:\n" + value_table(report.outputs) + "operators:\n" +
           table(operators);

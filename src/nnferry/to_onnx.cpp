@@ -21,7 +21,9 @@ constexpr int kDefaultOpset = 17;
 
 int newest_opset() { return schema::newest_opset("").value_or(kDefaultOpset); }
 
-bool rewrites_nodes(const OnnxOptions& options) { return options.opset || options.simplify || options.fp16; }
+bool rewrites_nodes(const Options& options) {
+  return options.onnx.opset || options.onnx.simplify || options.onnx.fp16 || options.dynamic_batch;
+}
 
 int opset_for(const Model& model, const OnnxOptions& options) {
   const auto own = model.opsets.find("");
@@ -64,9 +66,9 @@ void drop_unused_constants(Graph& graph) {
 }
 
 Writer writer_for(const Model& model, const Options& options) {
-  const bool changes_constants = options.onnx.simplify || options.onnx.fp16;
+  const bool changes_constants = options.onnx.simplify || options.onnx.fp16 || options.dynamic_batch;
   if (changes_constants || !options.outputs.empty()) for_each_graph(*model.graph, drop_unused_constants);
-  return Writer::of_graph(model, {.input_shapes = !options.inputs.empty(), .constants = changes_constants});
+  return Writer::of_graph(model, {.input_shapes = !options.inputs.empty() || options.dynamic_batch, .constants = changes_constants});
 }
 
 bool converts_at(int opset, Options options, const Reload& reload) {
@@ -81,17 +83,43 @@ bool converts_at(int opset, Options options, const Reload& reload) {
   }
 }
 
-/// Tries the other opsets, since what a node needs depends on its attributes and on the types around it.
-std::string advise_opset(int refused, const Options& options, const Reload& reload) {
+/// Tries each, since what a node needs depends on its attributes and on the types around it.
+std::optional<int> next_opset_that_works(int refused, const Options& options, const Reload& reload) {
   for (int opset = refused + 1; opset <= newest_opset(); ++opset) {
-    if (converts_at(opset, options, reload))
-      return fmt::format("the lowest opset that would work is {0}: pass --opset {0}", opset);
+    if (converts_at(opset, options, reload)) return opset;
   }
+  return std::nullopt;
+}
+
+std::string advise_opset(int refused, const Options& options, const Reload& reload) {
+  if (const std::optional<int> opset = next_opset_that_works(refused, options, reload))
+    return fmt::format("the lowest opset that would work is {0}: pass --opset {0}", *opset);
   for (int opset = refused - 1; opset >= kOldestOpset; --opset) {
     if (converts_at(opset, options, reload))
       return fmt::format("the highest opset that would work is {0}: pass --opset {0}", opset);
   }
   return {};
+}
+
+std::vector<Problem> with_advice(std::vector<Problem> problems, int refused, const Options& options, const Reload& reload) {
+  const std::string advice = problems.empty() ? "" : advise_opset(refused, options, reload);
+  for (Problem& problem : problems) problem.advice += (problem.advice.empty() || advice.empty() ? "" : "; ") + advice;
+  return problems;
+}
+
+/// A Paddle or MXNet model has no opset of its own. It gets the default, or the lowest above that which works.
+OnnxResult translate_foreign(Model& model, Options options, const Reload& reload) {
+  options.onnx.simplify = true;
+  const int opset = options.onnx.opset.value_or(kDefaultOpset);
+  const bool is_chosen = options.onnx.opset.has_value();
+  options.onnx.opset = opset;
+  std::vector<Problem> problems = rewrite_nodes(model, options.onnx);
+  if (problems.empty()) return {.writer = writer_for(model, options)};
+  if (is_chosen) return {.problems = with_advice(std::move(problems), opset, options, reload)};
+  options.onnx.opset = next_opset_that_works(opset, options, reload);
+  if (!options.onnx.opset) return {.problems = std::move(problems)};
+  model = reload(options);
+  return translate_foreign(model, options, reload);
 }
 
 /// For options that leave the operators as they are. Only faults that `--input` brought about count.
@@ -124,11 +152,10 @@ void check_onnx_options(const OnnxOptions& options, Target target) {
 
 OnnxResult translate_to_onnx(Model& model, const Options& options, const Reload& reload) {
   std::vector<Problem> problems;
-  if (rewrites_nodes(options.onnx)) {
+  if (!model.source_operators.empty()) return translate_foreign(model, options, reload);
+  if (rewrites_nodes(options)) {
     const int opset = opset_for(model, options.onnx);
-    problems = rewrite_nodes(model, options.onnx);
-    const std::string advice = problems.empty() ? "" : advise_opset(opset, options, reload);
-    for (Problem& problem : problems) problem.advice += (problem.advice.empty() || advice.empty() ? "" : "; ") + advice;
+    problems = with_advice(rewrite_nodes(model, options.onnx), opset, options, reload);
   } else if (options.onnx.inline_functions || !options.inputs.empty() || !options.outputs.empty()) {
     problems = change_interface(model, options, reload);
   } else {
@@ -140,7 +167,7 @@ OnnxResult translate_to_onnx(Model& model, const Options& options, const Reload&
 
 std::vector<Problem> inspect_for_onnx(Model& model, const Options& options, const Reload& reload) {
   std::vector<Problem> problems = translate_to_onnx(model, options, reload).problems;
-  if (!rewrites_nodes(options.onnx)) infer_types(model);
+  if (!rewrites_nodes(options) && model.source_operators.empty()) infer_types(model);
   return problems;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "nnferry/graph/error.h"
 #include "nnferry/graph/graph.h"
 
 namespace nnferry {
@@ -34,6 +35,10 @@ struct Model {
   std::shared_ptr<Graph> graph;
   std::vector<Function> functions;
   Strings files;  ///< Every file that it was read from, and that its weights still live in.
+  /// How often a Paddle or MXNet file uses each of its own operators, which the graph no longer shows.
+  std::map<std::string, std::size_t> source_operators;
+  /// The source's operators that have no form in the graph. If there are any, only its inputs are of use.
+  std::vector<Problem> problems;
 };
 
 }  // namespace nnferry

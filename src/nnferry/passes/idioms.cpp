@@ -34,4 +34,6 @@ void fuse_log_softmax(Graph& graph) {
   });
 }
 
+void recover_idioms(Graph& /*graph*/) {}
+
 }  // namespace nnferry

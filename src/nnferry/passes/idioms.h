@@ -8,4 +8,7 @@ namespace nnferry {
 /// probability near 1 to zero. Needs a normalized graph, and leaves dead nodes.
 void fuse_log_softmax(Graph& graph);
 
+/// Turns what exporters take apart back into the calls that it came from. Needs a normalized graph, and leaves one.
+void recover_idioms(Graph& graph);
+
 }  // namespace nnferry

@@ -78,7 +78,7 @@ std::int64_t checked_index(std::int64_t index, std::int64_t count, std::string_v
 
 /// The list `name`, or the tensor that stands for it. Doubles make the whole forest compute in doubles.
 Floats numbers(Op& op, const std::string& name, Forest& forest) {
-  const Floats list = op.attribute<Floats>(name).value_or(Floats{});
+  Floats list = op.attribute<Floats>(name).value_or(Floats{});
   const std::optional<Tensor> tensor = op.attribute<Tensor>(name + "_as_tensor");
   if (!tensor || tensor->size() == 0) return list;
   if (!list.empty()) fail("it has both {0} and {0}_as_tensor", name);

@@ -49,10 +49,10 @@ InMemory translate_in_memory(Model& model, const Strings& custom_ops) {
   TranslateOptions options{.merges_statements = false};
   for (const std::string& text : custom_ops) options.custom_ops.push_back(CustomOp::parse(text, true));
   Diagnostics diagnostics;
-  Program program = translate(model, diagnostics, options);
-  if (!diagnostics.empty()) {
+  Program program = model.problems.empty() ? translate(model, diagnostics, options) : Program();
+  if (!diagnostics.empty() || !model.problems.empty()) {
     const std::string name = model.files.empty() ? "the model" : printable(model.files.front());
-    throw Refusal(fmt::format("cannot convert {} to PyTorch", name), diagnostics.problems());
+    throw Refusal(fmt::format("cannot convert {} to PyTorch", name), diagnostics.empty() ? model.problems : diagnostics.problems());
   }
 
   Sources sources = print_sources(program, false);

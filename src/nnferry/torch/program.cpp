@@ -43,6 +43,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   if (diagnostics.empty()) {  // These take every node to be valid.
     fuse_log_softmax(graph);
     fuse_linear_layers(graph);
+    if (!options.flat) recover_idioms(graph);
     delay_dequantization(graph);
     carry_gradients(graph);
   }

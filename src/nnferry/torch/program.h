@@ -24,6 +24,8 @@ struct TranslateOptions {
   std::vector<CustomOp> custom_ops;
   /// Without it, each statement comes from one node.
   bool merges_statements = true;
+  /// One class and a statement for each node, with no idioms recovered.
+  bool flat = false;
 };
 
 /// Runs the passes that the writer needs on `model`, and converts it. The result is of no use if anything is reported.

@@ -51,7 +51,7 @@ void clip_11(Node& node) {
     if (!bound || bound->size() != 1 || !fits_float32(bound->front())) return by(clip_by_extremes)(node);
     bounds.set(name, bound->front());
   }
-  node.attributes = bounds;
+  node.attributes = std::move(bounds);
   node.set_inputs({node.input(0)});
 }
 

@@ -1,6 +1,12 @@
 from os import PathLike
 from typing import Any, TypedDict, type_check_only
 
+from nnferry._native import cases as cases
+from nnferry._native import mxnet as mxnet
+from nnferry._native import paddle as paddle
+from nnferry._native import sweep as sweep
+from nnferry._native import to_mxnet as to_mxnet
+
 class StoredTensor:
     @property
     def key(self) -> str: ...
@@ -26,26 +32,20 @@ class OnnxOptions:
         self, opset: int | None, inline: bool, simplify: bool, fp16: bool, allow_lossy_casts: bool, external_data: bool
     ) -> None: ...
 
+class Options:
+    weights: str | PathLike[str] | None
+    inputs: list[str]
+    outputs: list[str]
+    custom_ops: list[str]
+    renamed_ops: dict[str, str]
+    dynamic_batch: bool
+    flat: bool
+    onnx: OnnxOptions
+    force: bool
+    def set_target(self, name: str, /) -> None: ...
+
 def version() -> str: ...
-def export(
-    source: str | PathLike[str],
-    out: str | PathLike[str],
-    to: str | None,
-    inputs: list[str],
-    outputs: list[str],
-    custom_ops: list[str],
-    onnx: OnnxOptions,
-    force: bool,
-    /,
-) -> None: ...
-def inspect(
-    source: str | PathLike[str],
-    to: str | None,
-    inputs: list[str],
-    outputs: list[str],
-    custom_ops: list[str],
-    onnx: OnnxOptions,
-    /,
-) -> str: ...
+def export(source: str | PathLike[str], out: str | PathLike[str], options: Options, /) -> None: ...
+def inspect(source: str | PathLike[str], options: Options, /) -> str: ...
 def translate(source: str | bytes, custom_ops: list[str], /) -> Translation: ...
 def operators() -> list[tuple[str, str, list[int], str, list[int]]]: ...

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+/// Each adds a submodule to `nnferry._native`.
+namespace nnferry::bindings {
+
+void add_cases(nanobind::module_& module);
+void add_mxnet(nanobind::module_& module);
+void add_paddle(nanobind::module_& module);
+void add_sweep(nanobind::module_& module);
+void add_to_mxnet(nanobind::module_& module);
+
+}  // namespace nnferry::bindings

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace nnferry::cli {
+
+void add_paddle2onnx_command(CLI::App& /*app*/) {}
+
+}  // namespace nnferry::cli

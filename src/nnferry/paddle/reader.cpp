@@ -1,0 +1,13 @@
+#include "nnferry/paddle/reader.h"
+
+namespace nnferry::paddle {
+
+std::vector<std::filesystem::path> find_programs(const std::filesystem::path& /*source*/) { return {}; }
+
+std::optional<std::string> explain(const std::filesystem::path& /*source*/) { return std::nullopt; }
+
+Model read(const std::filesystem::path& /*program*/, const ReadOptions& /*options*/) {
+  fail("this release cannot read Paddle");
+}
+
+}  // namespace nnferry::paddle
