@@ -32,7 +32,8 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
           "--to", [&](const std::string& name) { options.to = parse_target(name); }, "The target format")
       ->check(CLI::IsMember({"torch", "onnx", "mxnet"}))
       ->type_name("");
-  command.add_option("--weights", options.weights, "A Paddle or MXNet program's weights, if they are not found beside it")
+  command
+      .add_option("--weights", options.weights, "A Paddle or MXNet program's weights, if they are not found beside it")
       ->type_name("FILE");
   command.add_option("--input", options.inputs, "Fix or free an input's dimensions, like image:batch,3,224,224")
       ->check(check_spec<InputSpec>)
@@ -54,7 +55,9 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
       options.renamed_ops[pair.substr(0, equals)] = pair.substr(equals + 1);
     }
   };
-  command.add_option_function<std::vector<std::string>>("--rename-op", rename, "Map a custom Paddle operator to a custom ONNX one")
+  command
+      .add_option_function<std::vector<std::string>>("--rename-op", rename,
+                                                     "Map a custom Paddle operator to a custom ONNX one")
       ->allow_extra_args(false)
       ->type_name("OP=[DOMAIN::]NAME");
   command.add_flag("--dynamic-batch", options.dynamic_batch, "Free a batch size that the export froze");

@@ -27,7 +27,8 @@ std::vector<std::string> interpreters() {
 void become_python(const std::string& module, const std::vector<std::string>& arguments) {
   // With `-m`, a file in the current folder would shadow a module, and that folder may be a downloaded model's.
   const std::string start = fmt::format(
-      "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('{}', run_name='__main__')", module);
+      "import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module('{}', run_name='__main__')",
+      module);
   std::vector<std::string> words{"", "-c", start};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::fflush(nullptr);

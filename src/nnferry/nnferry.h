@@ -36,7 +36,8 @@ class WrongUsage : public Error {
 
 /// For the target ONNX. With none of them, the model is written as it was read.
 struct OnnxOptions {
-  std::optional<int> opset;  ///< From 7 to the newest. Without it, an ONNX source's own, or else 17 or the next that works.
+  std::optional<int>
+      opset;  ///< From 7 to the newest. Without it, an ONNX source's own, or else 17 or the next that works.
   bool inline_functions = false;
   bool simplify = false;           ///< Fold constants and remove dead nodes.
   bool fp16 = false;               ///< Store and compute in float16. Inputs and outputs keep their types.

@@ -68,7 +68,8 @@ void drop_unused_constants(Graph& graph) {
 Writer writer_for(const Model& model, const Options& options) {
   const bool changes_constants = options.onnx.simplify || options.onnx.fp16 || options.dynamic_batch;
   if (changes_constants || !options.outputs.empty()) for_each_graph(*model.graph, drop_unused_constants);
-  return Writer::of_graph(model, {.input_shapes = !options.inputs.empty() || options.dynamic_batch, .constants = changes_constants});
+  return Writer::of_graph(
+      model, {.input_shapes = !options.inputs.empty() || options.dynamic_batch, .constants = changes_constants});
 }
 
 bool converts_at(int opset, Options options, const Reload& reload) {
@@ -101,7 +102,8 @@ std::string advise_opset(int refused, const Options& options, const Reload& relo
   return {};
 }
 
-std::vector<Problem> with_advice(std::vector<Problem> problems, int refused, const Options& options, const Reload& reload) {
+std::vector<Problem> with_advice(std::vector<Problem> problems, int refused, const Options& options,
+                                 const Reload& reload) {
   const std::string advice = problems.empty() ? "" : advise_opset(refused, options, reload);
   for (Problem& problem : problems) problem.advice += (problem.advice.empty() || advice.empty() ? "" : "; ") + advice;
   return problems;

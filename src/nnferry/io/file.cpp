@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -12,6 +13,10 @@
 
 namespace nnferry {
 namespace {
+
+/// For a longer write the kernel takes its cache in huge pages, and a virtual machine has given those back to its host.
+/// Getting them again made writing four times slower.
+constexpr std::size_t kWriteBytes = std::size_t{128} << 10;
 
 class FileBytes final : public ByteSource {
  public:
@@ -73,7 +78,7 @@ void File::read(std::int64_t offset, std::span<std::byte> out) const {
 
 void File::write(std::int64_t offset, std::span<const std::byte> data) const {
   while (!data.empty()) {
-    const ssize_t count = ::pwrite(descriptor_, data.data(), data.size(), offset);
+    const ssize_t count = ::pwrite(descriptor_, data.data(), std::min(data.size(), kWriteBytes), offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_to("write");
     offset += count;

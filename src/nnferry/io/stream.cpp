@@ -11,7 +11,7 @@ namespace nnferry {
 namespace {
 
 /// Holds most layers' weights whole, which lets a transposition read its source in order.
-constexpr std::int64_t kPieceBytes = std::int64_t{16} << 20;
+constexpr std::int64_t kPieceBytes = std::int64_t{32} << 20;
 /// Parts below this are written together with their neighbours.
 constexpr std::int64_t kSmallBytes = std::int64_t{64} << 10;
 

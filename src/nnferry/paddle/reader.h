@@ -10,7 +10,8 @@
 
 namespace nnferry::paddle {
 
-/// The Paddle programs that `source` stands for: itself if it is one, or those in it if it is a folder. Told by content.
+/// The Paddle programs that `source` stands for: itself if it is one, or those in it if it is a folder. Told by
+/// content.
 std::vector<std::filesystem::path> find_programs(const std::filesystem::path& source);
 
 /// For a file or folder without a program: what it is instead, like "Paddle weights without a program; ...", if it is

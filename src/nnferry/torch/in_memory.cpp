@@ -52,7 +52,8 @@ InMemory translate_in_memory(Model& model, const Strings& custom_ops) {
   Program program = model.problems.empty() ? translate(model, diagnostics, options) : Program();
   if (!diagnostics.empty() || !model.problems.empty()) {
     const std::string name = model.files.empty() ? "the model" : printable(model.files.front());
-    throw Refusal(fmt::format("cannot convert {} to PyTorch", name), diagnostics.empty() ? model.problems : diagnostics.problems());
+    throw Refusal(fmt::format("cannot convert {} to PyTorch", name),
+                  diagnostics.empty() ? model.problems : diagnostics.problems());
   }
 
   Sources sources = print_sources(program, false);

@@ -42,8 +42,8 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
       [&](Node& node) { return custom.infer(node, diagnostics); });
   if (diagnostics.empty()) {  // These take every node to be valid.
     fuse_log_softmax(graph);
-    fuse_linear_layers(graph);
     if (!options.flat) recover_idioms(graph);
+    fuse_linear_layers(graph);
     delay_dequantization(graph);
     carry_gradients(graph);
   }
