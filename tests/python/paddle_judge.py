@@ -52,14 +52,25 @@ class Row:
         script: Save it with `paddle.jit.save`, which turns Python's `if`, `while` and lists into operators.
         tolerance: A share of the largest expected value.
         refused: A pattern of the message with which nnferry must refuse it.
+        like: For an operator that Paddle cannot run on a CPU: code that gives the same answers.
     """
 
     def __init__(
-        self, code, *inputs, free=(), again=None, only=None, pir=None, script=False, tolerance=None, refused=None
+        self,
+        code,
+        *inputs,
+        free=(),
+        again=None,
+        only=None,
+        pir=None,
+        script=False,
+        tolerance=None,
+        refused=None,
+        like=None,
     ):
         self.code = {"legacy": textwrap.dedent(code).strip(), "pir": textwrap.dedent(pir or code).strip()}
         self.feeds = [[np.asarray(each) for each in feed] for feed in (inputs, again) if feed is not None]
-        self.script, self.tolerance, self.refused = script, tolerance, refused
+        self.script, self.tolerance, self.refused, self.like = script, tolerance, refused, like
         named = dict(zip(INPUT_NAMES, self.feeds[0], strict=False))
         if free is True:
             free = {name: range(value.ndim) for name, value in named.items()}
@@ -149,6 +160,7 @@ class PaddleCase:
             "shapes": self.row.shapes,
             "feeds": feeds,
             "script": self.row.script,
+            "like": self.row.like,
         }
 
     @functools.cached_property

@@ -131,6 +131,9 @@ def save_row(job, folder):
     feeds = [dict(zip(job["shapes"], [unpack(*each) for each in feed], strict=True)) for feed in job["feeds"]]
     specs = [(name, shape, feeds[0][name].dtype.name) for name, shape in job["shapes"].items()]
     (save_script if job["script"] else save_static)(function_of(job, folder), specs, str(folder / "model"))
+    if job["like"]:
+        (folder / "like").mkdir()
+        return save_row(job | {"code": job["like"], "like": None}, folder / "like")
     return run_saved(str(folder / "model"), feeds)
 
 
