@@ -68,6 +68,8 @@ nb::dict describe(const pytorch::InMemory& module) {
   for (const pytorch::SourceNames& names : module.statements) statements.append(pair_of(names));
   nb::dict ties;
   for (const pytorch::Tie& tie : module.ties) ties[tie.key.c_str()] = tie.stored_key;
+  nb::dict paths;
+  for (const auto& [name, path] : module.paths) paths[name.c_str()] = path;
   nb::dict result;
   result["model"] = module.model;
   result["ops"] = module.ops;
@@ -75,6 +77,7 @@ nb::dict describe(const pytorch::InMemory& module) {
   result["aliases"] = module.aliases;
   result["tensors"] = module.tensors;
   result["ties"] = ties;
+  result["paths"] = paths;
   result["layers"] = layers;
   result["statements"] = statements;
   return result;

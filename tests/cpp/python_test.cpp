@@ -12,7 +12,7 @@ TEST(Printer, AddsOnlyTheParenthesesThatMatter) {
   EXPECT_EQ(print((a + b) * a), "(a + b) * a");
   EXPECT_EQ(print(a - (b - a)), "a - (b - a)");
   EXPECT_EQ(print((a * b) + a), "a * b + a");
-  EXPECT_EQ(print(binary(-2, "**", a)), "(-2)**a");
+  EXPECT_EQ(print(binary(-2, "**", a)), "(-2) ** a");
   EXPECT_EQ(print(binary(binary(a, "<", b), "==", a)), "(a < b) == a");
   EXPECT_EQ(print((-a).method("abs")), "(-a).abs()");
   EXPECT_EQ(print(a[tuple({slice(), slice(1, b + 1), ellipsis()})]), "a[:, 1 : b + 1, ...]");
@@ -23,7 +23,8 @@ TEST(Printer, WritesLiterals) {
   EXPECT_EQ(print(float32(0.1F)), "0.1");
   EXPECT_EQ(print(Expr(3.0)), "3.0");
   EXPECT_EQ(print(float32(3.4028234663852886e38)), "3.4028234663852886e38");
-  EXPECT_EQ(print(str("\"\\\n\xC3\xA9\xFF")), R"("\"\\\x0a\xe9\udcff")");
+  EXPECT_EQ(print(str("\"\\\n\xC3\xA9\xFF")), R"('"\\\x0a\xe9\udcff')");
+  EXPECT_EQ(print(str("\"it's'")), R"("\"it's'")");
 }
 
 TEST(Names, AreNewAndSafe) {

@@ -24,6 +24,7 @@ class Translation(TypedDict):
     aliases: list[str]
     tensors: list[StoredTensor]
     ties: dict[str, str]
+    paths: dict[str, str]
     layers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]]
     statements: list[tuple[tuple[str, ...], tuple[str, ...]]]
 

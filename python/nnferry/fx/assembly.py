@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from nnferry._native import StoredTensor, Translation
 
 # The code that `torch.fx` prints reads these, so an argument must not hide them.
-_RESERVED = frozenset({"self", "torch", "slice", "Ellipsis", "inf", "nan", "__debug__"})
+_RESERVED = frozenset({"self", "torch", "getattr", "slice", "Ellipsis", "inf", "nan", "__debug__"})
 
 
 def _read(stored: StoredTensor) -> Tensor:
@@ -51,6 +51,23 @@ def _instantiate(model_class: ast.ClassDef, imports: Source, translation: Transl
         _assign(root, stored.key, _read(stored))
     for key, stored_key in translation["ties"].items():
         _assign(root, key, operator.attrgetter(stored_key)(root))
+    return root
+
+
+def _nest(flat: nn.Module, paths: dict[str, str]) -> nn.Module:
+    """Moves each member to the path that it has in a package."""
+    root = nn.Module()
+    for name, path in paths.items():
+        *outer, last = path.split(".")
+        owner = root
+        for part in outer:
+            if not hasattr(owner, part):
+                owner.add_module(part, nn.Module())
+            owner = getattr(owner, part)
+        if name in flat._buffers:
+            owner.register_buffer(last, getattr(flat, name))
+        else:
+            setattr(owner, last, getattr(flat, name))
     return root
 
 
@@ -98,14 +115,15 @@ def assemble(
     inputs = translation["inputs"]
     names = inputs if save_input_names else [f"input_{i + 1}" for i in range(len(inputs))]
     placeholders = _add_placeholders(graph, names, len(forward.args.defaults))
-    root = _instantiate(model_class, imports, translation)
+    paths = translation["paths"]
+    root = _nest(_instantiate(model_class, imports, translation), paths)
     custom = dict(zip(translation["aliases"], map(Custom, functions), strict=True))
-    lowering = Lowering(root, graph, imports, custom)
+    lowering = Lowering(root, paths, graph, imports, custom)
     lowering.run(forward, placeholders, [OnnxMapping(*each) for each in translation["statements"]])
     _check_builtins_visible(graph, names)
 
     if attach_onnx_mapping:
-        layers = {name: OnnxMapping(*each) for name, each in translation["layers"].items()}
+        layers = {paths[name]: OnnxMapping(*each) for name, each in translation["layers"].items()}
         for name, mapping in (layers | lowering.mappings).items():
             vars(root.get_submodule(name))["onnx_mapping"] = mapping
     return ConvertedModule(root, graph).eval()

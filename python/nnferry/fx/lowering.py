@@ -80,7 +80,11 @@ class _Detacher(ast.NodeTransformer):
 class Lowering:
     """A value here is a node, a constant, or a tuple, list, dict or slice of values."""
 
-    def __init__(self, root: nn.Module, graph: fx.Graph, imports: Source, custom: dict[str, Custom]) -> None:
+    def __init__(
+        self, root: nn.Module, paths: dict[str, str], graph: fx.Graph, imports: Source, custom: dict[str, Custom]
+    ) -> None:
+        """`paths` tells where in `root` each attribute of the code's `self` is."""
+        self._paths = dict(paths)
         self._root, self._graph, self._imports, self._custom = root, graph, imports, custom
         self._globals = {**vars(builtins), **vars(imports.module())}
         self._variables: dict[str, Any] = {}
@@ -160,9 +164,10 @@ class Lowering:
     def _reference(self, expr: ast.expr) -> Any:
         path = _dotted(expr)
         if path[:1] == ["self"]:
-            owner = operator.attrgetter(".".join(path[1:-1]))(self._root) if len(path) > 2 else self._root
+            path = [self._paths[path[1]], *path[2:]] if path[1] in self._paths else path[1:]
+            owner = operator.attrgetter(".".join(path[:-1]))(self._root) if len(path) > 1 else self._root
             if isinstance(owner, nn.Module):
-                return self._member(".".join(path[1:]))
+                return self._member(".".join(path))
         elif path and path[0] not in self._variables:
             value = self._global(path)
             if isinstance(value, int | float) or type(value).__module__ == "torch":
@@ -201,7 +206,7 @@ class Lowering:
             return (*first, *self._values(call.args)), {str(kw.arg): self._value(kw.value) for kw in call.keywords}
 
         if len(path) == 2 and path[0] == "self":
-            return self._graph.call_module(path[1], *arguments())
+            return self._graph.call_module(self._paths[path[1]], *arguments())
         if len(path) == 2 and path[0] == "ops" and self._imports.ops is not None:
             return self._add_leaf(path[1], Code(self._imports.ops, path[1]), *arguments())
         if path and path[0] != "self" and path[0] not in self._variables:
@@ -240,16 +245,20 @@ class Lowering:
         text = ast.unparse(ast.fix_missing_locations(detacher.visit(ast.Module(body, []))))
         arguments = {name: self._variables[name] for name in needs if name in self._variables}
         for argument, member in detacher.members.items():
-            if member.startswith("_"):
-                self._root.add_module(member, self._custom[member[1:]])
-            arguments[argument] = self._member(member)
+            if member.startswith("_") and member not in self._paths:
+                self._paths[member] = self._attach(member, self._custom[member[1:]])
+            arguments[argument] = self._member(self._paths.get(member, member))
         lines = "".join(f"    {line}\n" for line in text.split("\n"))
         source = Source(f"{self._imports.text}\n\n\ndef {kind}({', '.join(arguments)}):\n{lines}", self._imports.ops)
         return self._add_leaf(kind, Code(source, kind), tuple(arguments.values()), {})
 
-    def _add_leaf(self, hint: str, leaf: Leaf, args: tuple[Any, ...], kwargs: dict[str, Any]) -> fx.Node:
+    def _attach(self, hint: str, leaf: Leaf) -> str:
         names = (f"{hint}_{suffix}" if suffix else hint for suffix in self._suffixes[hint])
         name = next(each for each in names if not hasattr(self._root, each) and not hasattr(fx.GraphModule, each))
         self._root.add_module(name, leaf)
+        return name
+
+    def _add_leaf(self, hint: str, leaf: Leaf, args: tuple[Any, ...], kwargs: dict[str, Any]) -> fx.Node:
+        name = self._attach(hint, leaf)
         self.mappings[name] = self._mapping
         return self._graph.call_module(name, args, kwargs)

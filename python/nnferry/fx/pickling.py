@@ -27,6 +27,18 @@ def _storable(tensor: Tensor | None) -> Tensor | _Bits | None:
     return _Bits(tensor) if str(tensor.dtype).startswith(("torch.float8", "torch.uint")) else tensor
 
 
+@dataclass(frozen=True)
+class _Holder:
+    """Loads as the module, which only holds others' layers and tensors."""
+
+    module: nn.Module
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return nn.Module, (), state_of(self.module)
+
+
 def state_of(module: nn.Module) -> dict[str, Any]:
     state: dict[str, Any] = module.__getstate__()
-    return {**state, "_buffers": {name: _storable(tensor) for name, tensor in state["_buffers"].items()}}
+    buffers = {name: _storable(tensor) for name, tensor in state["_buffers"].items()}
+    modules = {name: _Holder(each) if type(each) is nn.Module else each for name, each in state["_modules"].items()}
+    return {**state, "_buffers": buffers, "_modules": modules}

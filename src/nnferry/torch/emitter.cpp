@@ -15,7 +15,7 @@
 namespace nnferry::pytorch {
 
 Emitter::Emitter(State& state, Diagnostics& diagnostics, DType float_type, const CustomCalls& custom)
-    : state_(&state), diagnostics_(&diagnostics), float_type_(float_type), custom_(&custom) {}
+    : state_(&state), diagnostics_(&diagnostics), custom_(&custom), facts_{.float_type = float_type} {}
 
 void Emitter::emit(Graph& graph) {
   const std::shared_ptr<const Origin> outer = origin_;
@@ -69,7 +69,9 @@ void Emitter::report_unconverted(const Node& node) {
 py::Block Emitter::nested(const std::function<void()>& write) {
   py::Block other = std::exchange(block_, {});
   const std::size_t known = known_dim_order_.size();
+  ++depth_;
   const auto leave = [&] {
+    --depth_;
     for (; known_dim_order_.size() > known; known_dim_order_.pop_back()) known_dims_.erase(known_dim_order_.back());
     std::swap(block_, other);
   };
@@ -95,7 +97,11 @@ py::Expr Emitter::local(const py::Expr& value, std::string hint, bool holds_memo
   return variable;
 }
 
-void Emitter::bind(const Value& value, const py::Expr& object) { objects_[&value] = local(object); }
+void Emitter::bind(const Value& value, const py::Expr& object) {
+  const py::Expr& held = objects_[&value] = local(object);
+  if (depth_ == 0 && held.variable() != nullptr) facts_.variables.try_emplace(held.variable(), held, &value.type);
+}
+
 void Emitter::bind_numbers(const Value& value, py::Exprs numbers) { numbers_[&value] = std::move(numbers); }
 void Emitter::bind_sizes(const Value& value, const py::Expr& sizes) { sizes_[&value] = local(sizes, "shape", false); }
 
@@ -124,7 +130,7 @@ std::optional<py::Exprs> Emitter::numbers(const Value& value) {
   if (!value.constant || value.is_weight || !is_number || value.constant->size() > limits::kFoldedElements)
     return std::nullopt;
   // The usual mask value must stay finite when the module is made `half()`.
-  if (type == float_type_ && value.constant->size() == 1 && value.constant->floats()[0] == lowest_finite(type)) {
+  if (type == facts_.float_type && value.constant->size() == 1 && value.constant->floats()[0] == lowest_finite(type)) {
     return {{py::torch("finfo", {dtype(type)}).attr("min")}};
   }
   return element_literals(*value.constant);
@@ -141,13 +147,15 @@ py::Expr Emitter::number_for(const Dim& dim, const std::function<py::Expr()>& co
   if (const auto found = known_dims_.find(key); found != known_dims_.end()) return found->second;
   const std::string name = dim.name();
   py::Expr number = local(compute(), name.empty() ? "n" : name, false);
+  if (depth_ == 0 && number.variable() != nullptr)
+    facts_.variables.try_emplace(number.variable(), number, nullptr, dim);
   known_dims_[key] = number;
   known_dim_order_.push_back(std::move(key));
   return number;
 }
 
-py::Expr Emitter::dtype(DType dtype) { return dtype == float_type_ ? dtype_ : torch_dtype(dtype); }
-py::Expr Emitter::device() { return device_; }
+py::Expr Emitter::dtype(DType dtype) { return dtype == facts_.float_type ? facts_.dtype : torch_dtype(dtype); }
+py::Expr Emitter::device() { return facts_.device; }
 
 /// A tensor that moves and changes its type with the module. One that has none to follow gets an empty buffer.
 py::Expr Emitter::follow(const Graph& graph, std::optional<DType> dtype) {
@@ -157,14 +165,16 @@ py::Expr Emitter::follow(const Graph& graph, std::optional<DType> dtype) {
     if (type.is_tensor() && type.dtype != DType::String && type.dtype == dtype.value_or(type.dtype))
       return object(*input);
   }
-  return state_->buffer("anchor", Tensor::from_floats(float_type_, {0}, {}));
+  return state_->buffer("anchor", Tensor::from_floats(facts_.float_type, {0}, {}));
 }
 
 py::Block Emitter::finish(const Graph& graph) {
   py::Block body = std::exchange(block_, {});
   py::remove_unused(body);
-  if (dtype_.variable()->reads > 0) block_.push_back(py::assign(dtype_, follow(graph, float_type_).attr("dtype")));
-  if (device_.variable()->reads > 0) block_.push_back(py::assign(device_, follow(graph, std::nullopt).attr("device")));
+  if (facts_.dtype.variable()->reads > 0)
+    block_.push_back(py::assign(facts_.dtype, follow(graph, facts_.float_type).attr("dtype")));
+  if (facts_.device.variable()->reads > 0)
+    block_.push_back(py::assign(facts_.device, follow(graph, std::nullopt).attr("device")));
   body.insert(body.begin(), block_.begin(), block_.end());
   return body;
 }

@@ -9,6 +9,7 @@
 
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/graph/graph.h"
+#include "nnferry/torch/modules/facts.h"
 #include "nnferry/torch/python/statement.h"
 #include "nnferry/torch/state.h"
 
@@ -50,6 +51,7 @@ class Emitter {
   py::Expr dtype(DType dtype);
   py::Expr device();
   [[nodiscard]] State& state() { return *state_; }
+  [[nodiscard]] const Facts& facts() const { return facts_; }
 
   /// Defines `dtype` and `device` at the top, and returns all that was written. `graph` is the main one.
   py::Block finish(const Graph& graph);
@@ -61,10 +63,9 @@ class Emitter {
 
   State* state_;
   Diagnostics* diagnostics_;
-  DType float_type_;
   const CustomCalls* custom_;
-  py::Expr dtype_ = py::variable("dtype", false);
-  py::Expr device_ = py::variable("device", false);
+  Facts facts_;
+  int depth_ = 0;  ///< Of the current block.
   py::Block block_;
   std::shared_ptr<const Origin> origin_;
   std::unordered_map<const Value*, py::Expr> objects_;

@@ -61,7 +61,8 @@ InMemory translate_in_memory(Model& model, const Strings& custom_ops) {
                   .ops = std::move(sources.ops),
                   .tensors = std::move(program.tensors),
                   .ties = std::move(program.ties),
-                  .layers = describe_layers(*model.graph, program.declarations)};
+                  .paths = std::move(program.paths),
+                  .layers = describe_layers(*model.graph, program.init)};
   for (const Value* input : model.graph->inputs) result.inputs.push_back(input->name);
   for (const CustomOp& given : options.custom_ops) {
     const auto is_given = [&](const CustomFunction& each) { return each.op.op == given.op; };

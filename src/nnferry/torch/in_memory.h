@@ -23,6 +23,8 @@ struct InMemory {
   Strings aliases;  ///< What the code calls each of the user's functions, in the order in which they were given.
   std::vector<StoredTensor> tensors;
   std::vector<Tie> ties;
+  /// The class is flat. This is where each of its attributes is in the nested classes of a package.
+  std::map<std::string, std::string> paths;
   std::map<std::string, SourceNames> layers;
   std::vector<SourceNames> statements;  ///< One for each in the body of `forward`.
 };

@@ -9,6 +9,8 @@
 #include "nnferry/passes/normalize.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/emitter.h"
+#include "nnferry/torch/modules/hierarchy.h"
+#include "nnferry/torch/modules/parameters.h"
 #include "nnferry/torch/python/tidy.h"
 #include "nnferry/torch/straight_through.h"
 
@@ -31,12 +33,34 @@ DType float_type_of(Graph& graph) {
   return input == graph.inputs.end() ? DType::Float32 : (*input)->type.dtype;
 }
 
+/// Like `mask: int64[batch, 128]`. Names from the model are escaped as in a string literal.
+std::string describe(std::string_view name, const Type& type) {
+  std::string text = fmt::format("{}: ", name.substr(std::min(name.find_first_not_of(' '), name.size())));
+  for (const char c : type.to_string()) text += c == ',' ? ", " : std::string(1, c);
+  // No quote of the model's may end the docstring.
+  std::ranges::replace(text, '"', '\'');
+  const std::string literal = py::str(text).text();
+  return "\n    " + literal.substr(1, literal.size() - 2);
+}
+
+py::Statement document(const Graph& graph, const py::Statement& forward) {
+  std::string text = "Runs the model.";
+  if (!graph.inputs.empty()) text += "\n\nArgs:";
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i)
+    text += describe(forward.parameters[i + 1].name.text(), graph.inputs[i]->type);
+  text += "\n\nReturns:";
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i)
+    text += describe(graph.ports()[i].name, graph.outputs()[i]->type);
+  return py::docstring(text + '\n');
+}
+
 }  // namespace
 
 Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions& options) {
   Graph& graph = *model.graph;
   if (graph.outputs().empty()) fail("the model has no outputs");
   CustomCalls custom(model, options.custom_ops);
+  if (!options.flat) separate_merged_parameters(model);
   normalize(
       model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics,
       [&](Node& node) { return custom.infer(node, diagnostics); });
@@ -44,11 +68,15 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     fuse_log_softmax(graph);
     if (!options.flat) recover_idioms(graph);
     fuse_linear_layers(graph);
+    if (!options.flat) {
+      tie_copied_tables(graph);
+      name_packed_weights(model);
+    }
     delay_dequantization(graph);
     carry_gradients(graph);
   }
 
-  State state;
+  State state(!options.flat && model.producer == "pytorch");
   Emitter emitter(state, diagnostics, float_type_of(graph), custom);
   py::Names names = py::Names::for_locals();
   py::Statement forward{
@@ -76,9 +104,23 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   emitter.add(py::give_back(results.size() == 1 ? results[0] : py::tuple(results)));
   forward.value = results.size() == 1 ? annotations[0] : py::name("tuple")[py::tuple(annotations)];
   forward.body = emitter.finish(graph);
-  if (options.merges_statements) py::inline_temporaries(forward.body);
-  py::name_variables(forward.body, names);
-  return {state.declarations(), std::move(forward), state.tensors(), state.ties(), std::move(functions)};
+
+  Program program{.forward = std::move(forward),
+                  .tensors = state.tensors(),
+                  .ties = state.ties(),
+                  .custom_functions = std::move(functions)};
+  py::Block& body = program.forward.body;
+  if (options.merges_statements && !options.flat) {
+    nest_modules(program, state.members(), emitter.facts(), names);
+  } else {
+    if (!options.flat) program.paths = member_paths(program, state.members(), emitter.facts());
+    program.init.push_back(py::evaluate(py::builtin("super", {}).method("__init__")));
+    for (const Member& member : state.members()) program.init.push_back(member.declaration(member.name));
+    if (options.merges_statements) py::inline_temporaries(body);
+    py::name_variables(body, names);
+  }
+  if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward));
+  return program;
 }
 
 }  // namespace nnferry::pytorch

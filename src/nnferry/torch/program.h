@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,16 +14,20 @@ namespace nnferry::pytorch {
 
 /// A model as a PyTorch module: syntax trees, and tensors that have not been read yet.
 struct Program {
-  py::Block declarations;  ///< The body of `__init__`, after its call of `super`.
+  py::Block classes;  ///< Of the modules inside it.
+  py::Expr base = py::name("nn").attr("Module");
+  py::Block init;  ///< The body of `__init__`.
   py::Statement forward;
   std::vector<StoredTensor> tensors;
   std::vector<Tie> ties;
   std::vector<CustomFunction> custom_functions;
+  /// Without `merges_statements`: the path that each attribute has in the nested classes.
+  std::map<std::string, std::string> paths;
 };
 
 struct TranslateOptions {
   std::vector<CustomOp> custom_ops;
-  /// Without it, each statement comes from one node.
+  /// Without it, there is one class, and each statement comes from one node.
   bool merges_statements = true;
   /// One class and a statement for each node, with no idioms recovered.
   bool flat = false;

@@ -20,8 +20,7 @@ py::Statement method(std::string_view name, py::Block body) {
 
 py::Statement model_class(const Program& program) {
   const Expr self = py::name("self");
-  py::Block init{py::evaluate(py::builtin("super", {}).method("__init__"))};
-  init.insert(init.end(), program.declarations.begin(), program.declarations.end());
+  py::Block init = program.init;
   if (!program.ties.empty()) init.push_back(py::evaluate(self.method("tie_weights")));
   py::Block members{method("__init__", std::move(init))};
   if (!program.ties.empty()) {
@@ -31,7 +30,7 @@ py::Statement model_class(const Program& program) {
     members.push_back(method("tie_weights", std::move(ties)));
   }
   members.push_back(program.forward);
-  return {Kind::Class, py::name("Model"), py::name("nn").attr("Module"), std::move(members)};
+  return {Kind::Class, py::name("Model"), program.base, std::move(members)};
 }
 
 // On the meta device, layers allocate and initialise nothing. They then take over the tensors that are mapped from
@@ -86,7 +85,7 @@ std::string import_custom(const Program& program, const std::set<std::string, st
 }  // namespace
 
 Sources print_sources(const Program& program, bool has_loader) {
-  py::Block module;
+  py::Block module = program.classes;
   module.push_back(model_class(program));
   if (has_loader) module.push_back(load_function(program));
   std::set<std::string, std::less<>> globals;

@@ -7,6 +7,7 @@
 #include "nnferry/graph/limits.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/torch/dtypes.h"
+#include "nnferry/torch/modules/scopes.h"
 #include "nnferry/torch/python/printer.h"
 
 namespace nnferry::pytorch {
@@ -52,15 +53,34 @@ std::string layer_hint(const Node& node, const std::vector<LayerTensor>& tensors
 
 py::Expr attribute_at(const py::Expr& module, std::string_view key) {
   const std::size_t dot = key.rfind('.');
-  return dot == std::string_view::npos ? module.attr(key)
-                                       : attribute_at(module, key.substr(0, dot)).attr(key.substr(dot + 1));
+  const py::Expr holder = dot == std::string_view::npos ? module : attribute_at(module, key.substr(0, dot));
+  const std::string_view name = key.substr(dot + 1);
+  return name[0] >= '0' && name[0] <= '9' ? holder[py::name(name)] : holder.attr(name);
+}
+
+py::Statement Member::declaration(std::string_view attribute) const {
+  if (kind == Kind::Buffer) return py::evaluate(self().method("register_buffer", {py::str(attribute), value}));
+  py::Statement statement =
+      py::assign(self().attr(attribute), kind == Kind::Parameter ? py::nn("Parameter", {value}) : value);
+  if (origin) statement.origins = {origin};
+  return statement;
+}
+
+/// The value's name as a key, if it is one. Other tools keep PyTorch's keys too, but only the usual endings show that.
+std::vector<Member::Key> State::keys_of(const Value* value, std::string_view entry) const {
+  Strings path = value != nullptr ? split_key(value->name) : Strings{};
+  if (path.empty() || (path.size() == 1 && !(keeps_keys_ && value->role == Role::Parameter))) return {};
+  const bool is_usual = entry.empty() ? path.back() == "weight" || path.back() == "bias" : path.back() == entry;
+  if (!is_usual && !(keeps_keys_ && value->role != Role::Unstated)) return {};
+  return {{std::move(path), value->uses().size() > 1}};
 }
 
 py::Expr State::reference(const Value& constant) {
   const auto home = homes_.find(identity_of(constant));
   if (home == homes_.end()) {
     const std::string_view hint = is_meaningful(constant.name) ? std::string_view(constant.name) : "";
-    return declare(hint, *constant.constant, constant.is_weight, identity_of(*constant.constant, !constant.is_weight));
+    return declare(hint, *constant.constant, constant.is_weight, identity_of(*constant.constant, !constant.is_weight),
+                   keys_of(&constant, ""));
   }
   if (home->second.layout == Layout::Other) fail("the weight {} is needed in two layouts", constant.name);
   const py::Expr stored = attribute_at(self(), home->second.key);
@@ -71,7 +91,8 @@ py::Expr State::buffer(std::string_view hint, const Tensor& tensor) {
   return declare(hint, tensor, false, identity_of(tensor, true));
 }
 
-py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity) {
+py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity,
+                        std::vector<Member::Key> keys) {
   if (const auto home = homes_.find(identity); home != homes_.end()) return attribute_at(self(), home->second.key);
   const DType dtype = tensor.dtype();
   if (dtype == DType::Complex128) {  // safetensors has no such type.
@@ -79,7 +100,8 @@ py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_par
     dims.push_back(2);
     return py::torch("view_as_complex", {buffer(hint, Tensor(DType::Float64, dims, tensor.bytes()))});
   }
-  const std::string key = names_.fresh(hint, is_parameter ? "weight" : "constant");
+  const std::string kind_name = is_parameter ? "weight" : "constant";
+  const std::string key = names_.fresh(hint, kind_name);
   homes_.try_emplace(identity, Home{key, Layout::AsIs, is_parameter});
   identified_.push_back(tensor.bytes());
 
@@ -87,14 +109,17 @@ py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_par
     py::Expr array =
         py::name("np").method("array", {py::list(element_literals(tensor)), py::kw("dtype", py::name("object"))});
     if (tensor.rank() != 1) array = array.method("reshape", {py::ints(tensor.dims())});
-    declarations_.push_back(py::assign(self().attr(key), array));
+    members_.push_back({Member::Kind::Strings, key, array, kind_name});
     return self().attr(key);
   }
   py::Exprs arguments = tensor.rank() == 0 ? py::Exprs{py::tuple({})} : py::literals(tensor.dims());
   arguments.push_back(py::kw_unless(dtype == DType::Float32, "dtype", torch_dtype(dtype)));
-  const py::Expr zeros = py::torch("zeros", arguments);
-  declarations_.push_back(is_parameter ? py::assign(self().attr(key), py::nn("Parameter", {zeros}))
-                                       : py::evaluate(self().method("register_buffer", {py::str(key), zeros})));
+  members_.push_back({is_parameter ? Member::Kind::Parameter : Member::Kind::Buffer,
+                      key,
+                      py::torch("zeros", arguments),
+                      kind_name,
+                      std::move(keys),
+                      {{"", unpacked(dtype)}}});
   tensors_.push_back({key, view::cast(tensor, unpacked(dtype))});
   return self().attr(key);
 }
@@ -110,6 +135,8 @@ bool State::can_hold(const LayerTensor& tensor) const {
 std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, const py::Expr& constructor,
                                      const std::vector<LayerTensor>& tensors) {
   std::string signature = py::print(constructor);
+  // The dynamo exporter merges equal tensors of different layers.
+  if (keeps_keys_ && has_exact_scope(*node.origin)) signature += fmt::format(" {}", fmt::join(node.origin->scope, "."));
   for (const LayerTensor& entry : tensors) {
     if (entry.value != nullptr)
       signature += fmt::format(" {} {}", identity_of(*entry.value), static_cast<int>(entry.layout));
@@ -119,9 +146,16 @@ std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, co
   if (const auto same = layers_.find(signature); same != layers_.end() && has_weights) return same->second;
   if (!std::ranges::all_of(tensors, [this](const LayerTensor& entry) { return can_hold(entry); })) return std::nullopt;
 
+  std::vector<Member::Key> keys;
+  for (const LayerTensor& entry : tensors) {
+    for (Member::Key& key : keys_of(entry.value, entry.name)) {
+      if (entry.name == "weight" && entry.layout == Layout::AsIs && key.path.back() != "weight") return std::nullopt;
+      if (key.path.size() > 1) keys.push_back(std::move(key));
+    }
+  }
+
   const std::string name = names_.fresh(layer_hint(node, tensors), kind);
-  declarations_.push_back(py::assign(self().attr(name), constructor));
-  declarations_.back().origins = {node.origin};
+  members_.push_back({Member::Kind::Layer, name, constructor, std::string(kind), std::move(keys), {}, node.origin});
   for (const LayerTensor& entry : tensors) {
     const std::string key = name + '.' + entry.name;
     if (entry.value != nullptr) {
@@ -134,6 +168,7 @@ std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, co
       }
     }
     tensors_.push_back({key, laid_out(entry)});
+    members_.back().entries.push_back({entry.name, tensors_.back().tensor.dtype()});
   }
   return layers_[signature] = self().attr(name);
 }

@@ -34,9 +34,41 @@ struct LayerTensor {
   std::optional<Tensor> tensor;  ///< For `Layout::Other`, and without a value.
 };
 
+/// An attribute of the flat module.
+struct Member {
+  enum class Kind : std::uint8_t { Layer, Parameter, Buffer, Strings };
+
+  /// What the source module's state dict called one of its tensors.
+  struct Key {
+    Strings path;
+    bool is_shared;  ///< Other nodes use that tensor too.
+  };
+
+  /// A tensor that is stored for it. That of a parameter or a buffer has no name.
+  struct Entry {
+    std::string name;
+    DType dtype;
+  };
+
+  Kind kind;
+  std::string name;
+  py::Expr value;         ///< A layer's constructor, zeros in a tensor's shape, or the array of strings.
+  std::string kind_name;  ///< Like `conv` or `weight`.
+  std::vector<Key> keys;
+  std::vector<Entry> entries;
+  std::shared_ptr<const Origin> origin;  ///< Of a layer's first call.
+
+  /// Makes it the attribute `attribute` of `self`.
+  [[nodiscard]] py::Statement declaration(std::string_view attribute) const;
+};
+
 /// The layers, parameters and buffers of the generated module. It stores each of the source's tensors once.
 class State {
  public:
+  /// With `keeps_keys`, the source is a PyTorch module, and a layer is declared only if that gives its weight the key
+  /// that it had.
+  explicit State(bool keeps_keys) : keeps_keys_(keeps_keys) {}
+
   /// An expression for the constant, in the source's layout. Declares a parameter or buffer if it has no home yet.
   py::Expr reference(const Value& constant);
   /// A buffer for a tensor that a converter made.
@@ -50,7 +82,7 @@ class State {
   /// An expression for some stored tensor, of this type if one is given.
   [[nodiscard]] std::optional<py::Expr> any_tensor(std::optional<DType> dtype) const;
 
-  [[nodiscard]] const py::Block& declarations() const { return declarations_; }
+  [[nodiscard]] const std::vector<Member>& members() const { return members_; }
   [[nodiscard]] const std::vector<StoredTensor>& tensors() const { return tensors_; }
   [[nodiscard]] const std::vector<Tie>& ties() const { return ties_; }
 
@@ -61,11 +93,14 @@ class State {
     bool is_parameter;
   };
 
-  py::Expr declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity);
+  py::Expr declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity,
+                   std::vector<Member::Key> keys = {});
+  [[nodiscard]] std::vector<Member::Key> keys_of(const Value* value, std::string_view entry) const;
   [[nodiscard]] bool can_hold(const LayerTensor& tensor) const;
 
+  bool keeps_keys_;
   py::Names names_ = py::Names::for_attributes();
-  py::Block declarations_;
+  std::vector<Member> members_;
   std::vector<StoredTensor> tensors_;
   std::vector<Tie> ties_;
   std::unordered_map<std::string, Home> homes_;
@@ -73,7 +108,7 @@ class State {
   std::vector<Bytes> identified_;  ///< Keeps alive the sources whose addresses are in keys.
 };
 
-/// `self.conv.weight` for the key `conv.weight`.
+/// `self.conv.weight` for the key `conv.weight`, and `self.layers[0].bias` for `layers.0.bias`.
 py::Expr attribute_at(const py::Expr& module, std::string_view key);
 
 }  // namespace nnferry::pytorch

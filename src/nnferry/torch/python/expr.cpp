@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -119,10 +120,11 @@ Expr variable(std::string hint, bool holds_memory) {
 }
 
 Expr str(std::string_view text) {
-  std::string out = "\"";
+  const char quote = std::ranges::count(text, '"') > std::ranges::count(text, '\'') ? '\'' : '"';
+  std::string out(1, quote);
   while (!text.empty()) {
     const auto point = static_cast<std::uint32_t>(take_code_point(text));
-    if (point == '"' || point == '\\') out += '\\';
+    if (point == static_cast<std::uint32_t>(quote) || point == '\\') out += '\\';
     if (point >= 0x20 && point < 0x7F) {
       out += static_cast<char>(point);
     } else if (point <= 0xFF) {
@@ -131,7 +133,7 @@ Expr str(std::string_view text) {
       out += point <= 0xFFFF ? fmt::format("\\u{:04x}", point) : fmt::format("\\U{:08x}", point);
     }
   }
-  return literal(out + '"');
+  return literal(out + quote);
 }
 
 Expr float32(double value) {

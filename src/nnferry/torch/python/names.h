@@ -18,12 +18,18 @@ class Names {
 
   /// As close to `hint` as is safe. `fallback` starts the name if the hint cannot.
   std::string fresh(std::string_view hint, std::string_view fallback);
-  [[nodiscard]] bool is_taken(const std::string& name) const { return taken_.contains(name); }
+  /// Takes just this name, if it is safe and new. Unlike a fresh one, it may start or end with an underscore.
+  bool claim(const std::string& name);
+  [[nodiscard]] bool is_taken(const std::string& name) const {
+    return reserved_->contains(name) || taken_.contains(name);
+  }
 
  private:
-  explicit Names(std::string_view reserved);
+  using Words = std::unordered_set<std::string>;
+  explicit Names(const Words& reserved) : reserved_(&reserved) {}
 
-  std::unordered_set<std::string> taken_;
+  const Words* reserved_;
+  Words taken_;
   std::unordered_map<std::string, int> last_suffix_;
 };
 

@@ -11,8 +11,9 @@ namespace {
 
 using Kind = Statement::Kind;
 
-/// A dead value may stay for so many statements, if its name is then taken or the block ends.
+/// A dead value may stay for so many statements if its name is then taken, and for so many if the block then ends.
 constexpr std::size_t kGrace = 2;
+constexpr std::size_t kLastStatements = 4;
 
 bool binds(const Statement& statement, const std::string& identifier) {
   bool found = false;
@@ -25,9 +26,12 @@ class Namer {
  public:
   explicit Namer(Names& names) : names_(&names) {}
 
-  void run(Block& body) {
+  void run(Block& body, const Exprs& parameters) {
+    for (const Expr& parameter : parameters) lives_[parameter.variable()];
+    variables_ = parameters;
     find_lifetimes(body);
     for (const Expr& variable : variables_) dying_[lives_[variable.variable()].last].push_back(variable);
+    for (const Expr& parameter : parameters) take_name(*parameter.variable(), {});
     assign_names(body);
   }
 
@@ -125,8 +129,9 @@ class Namer {
       for (const Expr& each : dying_at(block[i])) {
         const auto is_rebound = [&](const Statement& next) { return binds(next, each.text()); };
         const auto soon = block.begin() + static_cast<std::ptrdiff_t>(i);
-        if (each.variable()->holds_memory && i + kGrace + 1 < block.size() &&
-            std::none_of(soon, soon + kGrace + 1, is_rebound)) {
+        // The caller keeps an argument alive in any case.
+        const bool is_own = each.variable()->holds_memory && lives_.at(each.variable()).start > 0;
+        if (is_own && i + kLastStatements < block.size() && std::none_of(soon, soon + kGrace + 1, is_rebound)) {
           stale.push_back(each);
         }
       }
@@ -151,6 +156,6 @@ class Namer {
 
 }  // namespace
 
-void name_variables(Block& body, Names& names) { Namer(names).run(body); }
+void name_variables(Block& body, Names& names, const Exprs& parameters) { Namer(names).run(body, parameters); }
 
 }  // namespace nnferry::py

@@ -11,7 +11,7 @@ namespace nnferry::py {
 /// On one line.
 std::string print(const Expr& expr);
 
-/// A module's statements, with long lines broken at their brackets.
+/// A module's statements, with long lines broken as `ruff format` breaks them.
 std::string print(const Block& module);
 
 /// The import statements for the modules that `is_used`, by the names under which the code knows them.

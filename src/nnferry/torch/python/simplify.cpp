@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "nnferry/torch/python/rewrite.h"
 #include "nnferry/torch/python/tidy.h"
 
 namespace nnferry::py {
@@ -64,9 +65,7 @@ Size measure(const Expr& expr, const Variable* variable) {
         each != nullptr ? std::max({each->name.size(), each->hint.size(), std::size_t{1}}) : part.text().size();
     size.width +=
         part.kind() == Expr::Kind::Attribute ? 1 : part.children().size() * 2 - (part.children().size() > 1 ? 2 : 0);
-    if (part.kind() != Expr::Kind::Call || part.children()[0].kind() != Expr::Kind::Attribute) return;
-    const Expr& owner = part.children()[0].children()[0];
-    if (owner.kind() == Expr::Kind::Name && owner.text() == "self") ++size.layer_calls;
+    if (part.kind() == Expr::Kind::Call && member_name(part.children()[0])) ++size.layer_calls;
   });
   return size;
 }

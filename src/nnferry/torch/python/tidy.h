@@ -15,7 +15,7 @@ void remove_unused(Block& body);
 void inline_temporaries(Block& body);
 
 /// Names the variables. A name is used again once its value is dead, which frees that value; where that would not
-/// happen soon, a `del` is added.
-void name_variables(Block& body, Names& names);
+/// happen soon, a `del` is added. `parameters` are variables that have their values from the start.
+void name_variables(Block& body, Names& names, const Exprs& parameters = {});
 
 }  // namespace nnferry::py

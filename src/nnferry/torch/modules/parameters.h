@@ -1,0 +1,19 @@
+#pragma once
+
+#include "nnferry/graph/model.h"
+
+/// Undoes what exporters do to a module's parameters.
+namespace nnferry::pytorch {
+
+/// The TorchScript exporter keeps one of several equal tensors, such as fresh biases, and makes the others Identity
+/// nodes. Makes small ones tensors of their own again. Run it before `normalize`, which removes those nodes.
+void separate_merged_parameters(Model& model);
+
+/// Lets a linear layer read an embedding's table, where its own weight is a copy of that. Needs `fuse_linear_layers`.
+void tie_copied_tables(Graph& graph);
+
+/// Names a linear layer's transposed weight after its bias, where that is the `in_proj_bias` of an
+/// `nn.MultiheadAttention`, and turns it back.
+void name_packed_weights(Model& model);
+
+}  // namespace nnferry::pytorch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "nnferry/graph/graph.h"
+
+/// What PyTorch's exporters tell of the modules that they traced.
+namespace nnferry::pytorch {
+
+/// Whether the origin's scope is the path of a PyTorch module, the empty path of the model included. Other
+/// frameworks' scopes hold the insides of layers, and no keys of a state dict.
+bool has_module_scope(const Origin& origin);
+
+/// Whether that path is just what the state dict has, and is the same for each call. Only the dynamo exporter's is.
+bool has_exact_scope(const Origin& origin);
+
+/// The classes of the modules around a node, each with the length of its path. Only the dynamo exporter tells them.
+std::vector<std::pair<std::size_t, std::string>> scope_classes(const Origin& origin);
+
+/// The parts of a name like `encoder.layer.0.weight`. Empty if it cannot be a key of a state dict.
+Strings split_key(std::string_view name);
+
+}  // namespace nnferry::pytorch

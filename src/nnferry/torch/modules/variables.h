@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "nnferry/torch/modules/tree.h"
+#include "nnferry/torch/python/names.h"
+
+namespace nnferry::pytorch::modules {
+
+/// Gives each `forward` variables of its own, named after what they hold.
+class Variables {
+ public:
+  /// Needs the tree's units, before `write_bodies` takes their statements.
+  explicit Variables(const Tree& tree);
+
+  [[nodiscard]] py::Expr annotation(const py::Expr& variable) const;
+  /// The finished method, with its parameters' annotations. `is_shared` says that it serves several modules.
+  [[nodiscard]] py::Statement forward(const Module& module, py::Block body, py::Names names, bool is_shared) const;
+
+ private:
+  [[nodiscard]] std::string role(const py::Expr& variable) const;
+
+  const Tree* tree_;
+  std::unordered_map<const py::Variable*, std::string> roles_;  ///< Of the inputs, masks and positions.
+};
+
+}  // namespace nnferry::pytorch::modules
