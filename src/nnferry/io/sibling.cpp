@@ -16,7 +16,7 @@ fs::path sibling_file(const fs::path& model, const std::string& name, std::strin
   if (relative.is_absolute() || *relative.begin() == "..") refuse();
 
   const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
-  const fs::path linked_folder = fs::canonical(model).parent_path();
+  const fs::path linked_folder = fs::weakly_canonical(fs::absolute(model)).parent_path();
   std::error_code error;
   fs::path file = fs::canonical(folder / relative, error);
   if (error) file = fs::canonical(linked_folder / relative, error);

@@ -1,13 +1,98 @@
 #include "nnferry/paddle/reader.h"
 
+#include <algorithm>
+#include <limits>
+
+#include "nnferry/io/file.h"
+#include "nnferry/paddle/translator.h"
+#include "nnferry/paddle/weights.h"
+
 namespace nnferry::paddle {
+namespace {
 
-std::vector<std::filesystem::path> find_programs(const std::filesystem::path& /*source*/) { return {}; }
+namespace fs = std::filesystem;
 
-std::optional<std::string> explain(const std::filesystem::path& /*source*/) { return std::nullopt; }
+constexpr std::int64_t kSampledBytes = 4096;
 
-Model read(const std::filesystem::path& /*program*/, const ReadOptions& /*options*/) {
-  fail("this release cannot read Paddle");
+std::string head_of(const Bytes& bytes) {
+  return slice_bytes(bytes, 0, std::min(bytes->size(), kSampledBytes))->read_all();
+}
+
+/// A ProgramDesc opens with its first block: a length, index 0, and then the key of the parent's index.
+bool is_legacy(std::string_view head) {
+  if (!head.starts_with('\x0a')) return false;
+  std::size_t last = 1;
+  while (last < head.size() && static_cast<unsigned char>(head[last]) >= 0x80) ++last;
+  return last < head.size() && head.substr(last + 1).starts_with(std::string_view("\x08\0\x10", 3));
+}
+
+/// The root object has two keys, so `base_code` is near one end whatever their order.
+bool is_pir(const Bytes& bytes, std::string_view head) {
+  const std::size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  if (first == std::string_view::npos || head[first] != '{') return false;
+  const std::int64_t size = std::ssize(head);
+  const std::string ends = std::string(head) + slice_bytes(bytes, bytes->size() - size, size)->read_all();
+  return ends.find("\"base_code\"") != std::string::npos;
+}
+
+/// `source` itself, or the files in it, sorted.
+std::vector<fs::path> files_of(const fs::path& source) {
+  std::error_code ignored;
+  if (!fs::is_directory(source, ignored))
+    return fs::is_regular_file(source, ignored) ? std::vector{source} : std::vector<fs::path>();
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(source)) {
+    if (!entry.path().filename().native().starts_with('.') && entry.is_regular_file(ignored)) files.push_back(entry);
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace
+
+std::vector<fs::path> find_programs(const fs::path& source) {
+  std::vector<fs::path> programs;
+  for (const fs::path& file : files_of(source)) {
+    const Bytes bytes = file_bytes(file);
+    const std::string head = head_of(bytes);
+    // Paddle 3 exports often come in both formats, beside one weight file. The JSON sorts first, and counts.
+    const bool is_twin =
+        file.extension() == ".pdmodel" && std::ranges::count(programs, fs::path(file).replace_extension(".json")) > 0;
+    if (!is_twin && (is_legacy(head) || is_pir(bytes, head))) programs.push_back(file);
+  }
+  return programs;
+}
+
+std::optional<std::string> explain(const fs::path& source) {
+  for (const fs::path& file : files_of(source)) {
+    if (is_training_checkpoint(file))
+      return fmt::format("Paddle training weights without a program; {}", kExportAdvice);
+    if (!starts_like_weights(head_of(file_bytes(file))) && !file.native().ends_with(".pdiparams.info")) continue;
+    const std::vector<fs::path> programs = find_programs(fs::absolute(file).parent_path());
+    if (programs.empty())
+      return "Paddle weights without a program; they need the .json, .pdmodel or __model__ file of the same export";
+    return fmt::format("Paddle weights, not the program; convert {} beside it",
+                       printable(programs.front().filename().native()));
+  }
+  return std::nullopt;
+}
+
+Model read(const fs::path& program, const ReadOptions& options) {
+  const Bytes bytes = file_bytes(program);
+  if (bytes->size() > std::numeric_limits<std::int32_t>::max()) fail("it is larger than any Paddle program");
+  const std::string content = bytes->read_all();
+  Program parsed = is_legacy(content) ? parse_legacy(content) : parse_pir(content);
+  if (parsed.outputs.empty() && options.outputs.empty())
+    fail("it has no outputs, so it is no inference program; {}, or name outputs with --output", kExportAdvice);
+  const Weights weights = read_weights(parsed, program, options.weights);
+
+  Model model = translate(parsed, weights.tensors, options);
+  model.format = parsed.is_legacy ? "Paddle" : "Paddle PIR";
+  model.producer = "PaddlePaddle";
+  model.producer_version = parsed.version;
+  model.files = weights.files;
+  model.files.insert(model.files.begin(), program);
+  return model;
 }
 
 }  // namespace nnferry::paddle

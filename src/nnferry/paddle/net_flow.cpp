@@ -1,0 +1,190 @@
+// Net's branches and loops.
+
+#include <algorithm>
+#include <utility>
+
+#include "nnferry/paddle/net.h"
+
+namespace nnferry::paddle {
+namespace {
+
+/// A nested graph that ends its uses of outer values if no node takes it.
+class Draft {
+ public:
+  Draft() = default;
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (graph_.use_count() == 1) graph_->unlink();
+  }
+  [[nodiscard]] const std::shared_ptr<Graph>& graph() const { return graph_; }
+
+ private:
+  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+};
+
+bool is_array(const Type& type) { return type.kind == Type::Kind::Sequence; }
+
+Type join_values(const Type& a, const Type& b) { return is_array(a) && is_array(b) ? join_arrays(a, b) : join(a, b); }
+
+/// Paddle gives a variable that has no value yet a number of any type.
+bool is_placeholder(const Value* value) { return value->constant && is_single(value); }
+
+/// The placeholder with the element type and the rank of `type`.
+Value* placeholder_like(Net& b, const Value* placeholder, const Type& type) {
+  if (is_array(type)) return b.op("SequenceEmpty", {}, {{"dtype", static_cast<std::int64_t>(type.element->dtype)}});
+  const Tensor number =
+      placeholder->type.dtype == type.dtype ? placeholder->constant.value() : b.scalar(type.dtype, 0)->constant.value();
+  return b.constant(number.reshaped(Ints(type.rank().value_or(0), 1)));
+}
+
+/// Whether a turn leaves true what was assumed of a carried value. Only sizes that came from `initial` are claims.
+bool holds(const Type& assumed, const Type& result, const Type& initial) {
+  if (is_array(assumed)) return join_arrays(assumed, result).to_string() == assumed.to_string();
+  if (!assumed.shape) return true;
+  if (!result.shape || !initial.shape || result.rank() != assumed.rank()) return false;
+  for (std::size_t axis = 0; axis < assumed.shape->size(); ++axis) {
+    const Dim& dim = (*assumed.shape)[axis];
+    if (dim == (*initial.shape)[axis] && dim != (*result.shape)[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+/// While it lives, the Net builds in a nested graph.
+class Net::Inside {
+ public:
+  Inside(Net& net, const Draft& draft)
+      : net_(&net),
+        outer_(std::exchange(net.graph_, draft.graph().get())),
+        known_(std::exchange(net.known_, {})),
+        origin_(net.origin_) {
+    ++net.depth_;
+  }
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+  ~Inside() {
+    --net_->depth_;
+    net_->graph_ = outer_;
+    net_->known_ = std::move(known_);
+    net_->origin_ = origin_;
+  }
+
+ private:
+  Net* net_;
+  Graph* outer_;
+  Known known_;
+  std::shared_ptr<const Origin> origin_;
+};
+
+Type join_arrays(const Type& a, const Type& b) {
+  if (!is_array(a) || !is_array(b)) fail("a value is both {} and {}", a.to_string(), b.to_string());
+  Type element = join(*(a.element->shape ? a : b).element, *(b.element->shape ? b : a).element);
+  if (!element.shape && a.element->shape) fail("a tensor array holds tensors of different ranks");
+  // A symbol would claim that all elements have the same size.
+  if (element.shape)
+    std::ranges::replace_if(*element.shape, [](const Dim& dim) { return !dim.is_static(); }, Dim::size());
+  return Type::container(Type::Kind::Sequence, element);
+}
+
+Values Net::branch(Value* condition, const std::function<Values()>& yes, const std::function<Values()>& no) {
+  if (const std::optional<Ints> known = known_ints(condition); known && known->size() == 1)
+    return known->front() != 0 ? yes() : no();
+  // The sides of a legacy branch are told to be one by their condition, so it is traced to its source.
+  bool is_negated = false;
+  for (const Node* source = condition->producer(); source != nullptr; source = condition->producer()) {
+    if (!source->is("Not") && !(source->is("Cast") && source->input(0)->type.dtype == DType::Bool)) break;
+    is_negated = is_negated != source->is("Not");
+    condition = source->input(0);
+  }
+  const Draft first;
+  const Draft second;
+  const auto build = [this](const Draft& draft, const std::function<Values()>& side) {
+    const Inside inside(*this, draft);
+    for (Value* result : side()) draft.graph()->add_output(result);
+  };
+  build(first, yes);
+  build(second, no);
+  if (first.graph()->outputs().size() != second.graph()->outputs().size())
+    fail("its branches differ in their number of results");
+
+  std::vector<Type> types;
+  for (std::size_t slot = 0; slot < first.graph()->outputs().size(); ++slot) {
+    for (const auto& [own, other] : {std::pair(&first, &second), std::pair(&second, &first)}) {
+      const Value* result = own->graph()->outputs()[slot];
+      const Type& wanted = other->graph()->outputs()[slot]->type;
+      if (!is_placeholder(result) || result->type.dtype == wanted.dtype ||
+          is_placeholder(other->graph()->outputs()[slot]))
+        continue;
+      const Inside inside(*this, *own);
+      own->graph()->sink().set_input(slot, placeholder_like(*this, result, wanted));
+    }
+    types.push_back(join_values(first.graph()->outputs()[slot]->type, second.graph()->outputs()[slot]->type));
+  }
+  if (types.empty()) return {};
+  return opaque(
+      "If", {cast(condition, DType::Bool)},
+      {{"then_branch", (is_negated ? second : first).graph()}, {"else_branch", (is_negated ? first : second).graph()}},
+      types);
+}
+
+Values Net::loop(Value* count, Value* condition, const Values& initial,
+                 const std::function<Turn(Value*, const Values&)>& body) {
+  constexpr int kGuesses = 3;
+  constexpr int kDeepestGuess = 4;  // Each guess converts the loops inside again.
+  Values seeds = initial;
+  std::vector<Type> assumed;
+  for (const Value* seed : seeds) assumed.push_back(seed->type);
+  for (int attempt = depth_ > kDeepestGuess ? kGuesses : 0; attempt < kGuesses + std::ssize(seeds) + 2; ++attempt) {
+    const Draft draft;
+    Graph& graph = *draft.graph();
+    graph.inputs = {graph.add_value({}, Type::tensor(DType::Int64, Shape{})),
+                    graph.add_value({}, Type::tensor(DType::Bool, Shape{}))};
+    Values carried;
+    for (Type& type : assumed) {
+      if (attempt == kGuesses && type.shape) type.shape = unknown_shape(std::ssize(*type.shape));
+      graph.inputs.push_back(carried.emplace_back(graph.add_value({}, type)));
+    }
+    {
+      const Inside inside(*this, draft);
+      const Turn turn = body(graph.inputs[0], carried);
+      if (turn.carried.size() != seeds.size())
+        fail("its body gives {} values for {}", turn.carried.size(), seeds.size());
+      graph.add_output(turn.condition != nullptr ? cast(as_scalar(turn.condition), DType::Bool) : graph.inputs[1]);
+      for (std::size_t i = 0; i < seeds.size(); ++i) {
+        // Programs from before 0-D tensors start a counter with one axis.
+        const bool lost_axis =
+            turn.carried[i]->type.rank() == 0 && assumed[i].static_dims() == Ints{1} && !carried[i]->uses().empty();
+        graph.add_output(lost_axis ? unsqueeze(turn.carried[i], {0}) : turn.carried[i]);
+      }
+    }
+    bool is_settled = true;
+    std::vector<Type> types;
+    for (std::size_t i = 0; i < seeds.size(); ++i) {
+      const Type& result = graph.outputs()[i + 1]->type;
+      if (carried[i]->uses().empty() && is_placeholder(seeds[i]) &&
+          (result.dtype != assumed[i].dtype || result.rank() != assumed[i].rank())) {
+        seeds[i] = placeholder_like(*this, seeds[i], result);
+        carried[i]->type = assumed[i] = join_values(seeds[i]->type, result);
+      } else if (is_array(result) && seeds[i]->producer() != nullptr && seeds[i]->producer()->is("SequenceEmpty") &&
+                 is_array(assumed[i]) && result.element->dtype != assumed[i].element->dtype) {
+        seeds[i] = placeholder_like(*this, seeds[i], result);  // An empty array's recorded type may be wrong.
+        assumed[i] = seeds[i]->type;
+      }
+      const Type joined = join_values(assumed[i], result);
+      if (!holds(assumed[i], result, seeds[i]->type)) {
+        is_settled = false;
+        assumed[i] = joined;
+      }
+      types.push_back(join_values(seeds[i]->type, assumed[i]));
+    }
+    if (!is_settled) continue;
+    seeds.insert(seeds.begin(),
+                 {count, condition != nullptr ? cast(as_scalar(condition), DType::Bool) : scalar(DType::Bool, 1)});
+    return opaque("Loop", seeds, {{"body", draft.graph()}}, types);
+  }
+  fail("the types of what it carries do not settle");
+}
+
+}  // namespace nnferry::paddle

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "nnferry/paddle/op.h"
+
+namespace nnferry::paddle {
+
+/// An operator's results, in its signature's order. Null, or too few, leaves some uncomputed: the model is refused
+/// only if it needs those. If the first result is a list, all the values go into it.
+struct Results {
+  Results() = default;
+  Results(Value* value) : values{value} {}           // NOLINT(google-explicit-constructor)
+  Results(Values list) : values(std::move(list)) {}  // NOLINT(google-explicit-constructor)
+  Results(std::initializer_list<Value*> list) : values(list) {}
+  Values values;
+};
+
+using Convert = std::function<Results(Op& op, Net& b)>;
+
+/// What one operator name means in one format.
+struct Converter {
+  std::shared_ptr<const Signature> signature;  ///< Null for an operator that is refused.
+  Convert convert;
+  std::string refusal;
+};
+
+/// The converters from Paddle's operators to ONNX's newest forms. One converter serves both formats.
+class Registry {
+ public:
+  using Table = std::map<std::string, Converter, std::less<>>;
+
+  /// PIR lists operands by position and the legacy format by slot, so `signature` names both:
+  ///
+  ///     "sum: x axis -> out | reduce_sum: X @dim -> Out {dtype=out_dtype keepdim=keep_dim}"
+  ///
+  /// PIR's name, operands and results come first; its in-place spelling `sum_` is implied. `out*` is a list of results.
+  /// Each `|` adds a legacy operator, whose slots line up with PIR's operands; `=` is one of the same name. Without
+  /// slots it has `X`, or `X Y`, and `Out`. `A/B/@c` is the first that is given of slots A and B and attribute c, and
+  /// `-` is none. Braces rename attributes as PIR=legacy. The marks `?`, `!` and `*` on operands are for people.
+  /// `...` stands for any number of results, or of operands, which the converter reads from `Op::operation()`.
+  void add(std::string_view signature, const Convert& convert);
+  /// An operator that only the legacy format has: `"mul: x y -> out | =: X Y -> Out"`, or just `"mul: X Y -> Out"` to
+  /// call the operands by their slots.
+  void add_legacy(std::string_view signature, const Convert& convert);
+  /// Operators of either format that have no exact form, and why, like "it works on LoD sequences, which ONNX lacks".
+  void refuse(std::initializer_list<std::string_view> names, std::string_view reason);
+
+  [[nodiscard]] const Table& legacy() const { return legacy_; }
+  [[nodiscard]] const Table& pir() const { return pir_; }
+
+ private:
+  Table legacy_;
+  Table pir_;
+};
+
+const Registry& registry();
+
+}  // namespace nnferry::paddle
