@@ -58,7 +58,7 @@ def check_has_real_layers(each):
     for kind in ("Conv2d", "LayerNorm"):
         assert count(module, kind) == count(original, kind)
     assert count(module, "Embedding") == count(original, "Embedding")
-    assert count(module, "LSTM") == sum(layer.num_layers for layer in original.modules() if isinstance(layer, nn.LSTM))
+    assert count(module, "LSTM") == count(original, "LSTM")
 
 
 def check_follows_device_and_dtype(each):

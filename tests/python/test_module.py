@@ -177,7 +177,8 @@ def test_names_and_strings_from_a_model_stay_text(tmp_path, names, text):
 
 
 def test_every_attribute_of_a_module_is_avoided(tmp_path):
-    names = [name for name in dir(nn.Module()) if not name.startswith("_")]
+    # transformers adds smart_apply to the class, once another test has built one of its models.
+    names = [name for name in dir(nn.Module()) if not name.startswith("_") and name != "smart_apply"]
     steps = " ".join(f'v{i + 1} = Add (v{i}, "{name}")' for i, name in enumerate(names))
     model = parse(f"g (float[n, 4] v0) => (v{len(names)}) {{ {steps} }}")
     package = check(with_weights(model, **{name: floats(4, seed=i) for i, name in enumerate(names)}), tmp_path, X)

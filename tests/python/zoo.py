@@ -124,7 +124,7 @@ def build(name, full=False):
     return subject
 
 
-def export(subject, path, dynamo):
+def export(subject, path, dynamo, **options):
     axes = {0: "batch"} if subject.image_size else {0: "batch", 1: "sequence"}
     if dynamo:
         free = {"dynamic_shapes": tuple(axes for _ in subject.names), "external_data": False, "verbose": False}
@@ -133,5 +133,11 @@ def export(subject, path, dynamo):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            subject.module, subject.inputs(2, 9), path, input_names=list(subject.names), dynamo=dynamo, **free
+            subject.module,
+            subject.inputs(2, 9),
+            path,
+            input_names=list(subject.names),
+            dynamo=dynamo,
+            **free,
+            **options,
         )

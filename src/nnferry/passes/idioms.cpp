@@ -1,5 +1,9 @@
 #include "nnferry/passes/idioms.h"
 
+#include "nnferry/passes/cleanup.h"
+#include "nnferry/passes/idioms/families.h"
+#include "nnferry/passes/idioms/sizes.h"
+#include "nnferry/passes/linear.h"
 #include "nnferry/passes/rearrange.h"
 
 namespace nnferry {
@@ -18,6 +22,17 @@ std::optional<std::int64_t> kept_axis(const Node* reduction) {
   return axes && axes->size() == 1 ? std::optional(axes->front()) : std::nullopt;
 }
 
+/// Some rules remember what they found out about values, so each walk takes a new set.
+idioms::Rules all_rules() {
+  using namespace idioms;
+  Rules rules;
+  for (const auto add : {add_cancelling_rules, add_activation_rules, add_norm_rules, add_attention_rules,
+                         add_window_rules, add_reshape_rules, add_indexing_rules}) {
+    add(rules);
+  }
+  return rules;
+}
+
 }  // namespace
 
 void fuse_log_softmax(Graph& graph) {
@@ -34,6 +49,18 @@ void fuse_log_softmax(Graph& graph) {
   });
 }
 
-void recover_idioms(Graph& /*graph*/) {}
+void recover_idioms(Graph& graph) {
+  using namespace idioms;
+  Sizes sizes;
+  unify_exported_sizes(graph);
+  all_rules().apply(graph, sizes, true);
+  stack_recurrent_layers(graph);
+  remove_dead_nodes(graph);
+  unwrap_layouts(graph);
+  // Now that the arithmetic on sizes is gone, some patterns are sealed that were not.
+  all_rules().apply(graph, sizes, false);
+  fuse_linear_layers(graph);
+  share_common_values(graph);
+}
 
 }  // namespace nnferry

@@ -21,6 +21,7 @@ class Normalizer final : public Walk {
  private:
   bool rewrite(Node& node) override {
     if (*infer_own_ && (*infer_own_)(node)) return false;
+    if (node.domain == "nnferry") fail("the domain nnferry is for the converter's own use");
     if (hoist_constant(node) || opset::step_up(node)) return true;
     schema::check(node);
     if (take_branch(node) || resolve_cast_like(node)) return true;

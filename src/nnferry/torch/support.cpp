@@ -27,7 +27,9 @@ std::vector<OperatorSupport> operator_support() {
     if (each.has_function_body) entry.handling = "function";
     if (each.is_deprecated && opset::steps().all().contains(each.name)) entry.handling = "step";
   }
-  for (const auto& [name, converter] : registry().all()) row_of(name).handling = "converter";
+  for (const auto& [name, converter] : registry().all()) {
+    if (!name.starts_with("nnferry::")) row_of(name).handling = "converter";  // No file holds the internal ones.
+  }
   for (const char* name : {"Constant", "CastLike"}) row_of(name).handling = "pass";
   for (const auto& [name, steps] : opset::steps().all()) {
     for (const opset::Step& step : steps) {

@@ -58,6 +58,15 @@ def biased_attention(
     return y.masked_fill(blind, 0)
 
 
+def widen_query(query: Tensor, mask: Tensor) -> Tensor:
+    """PyTorch's attention does not let a mask broadcast the scores, so it broadcasts the queries."""
+    sizes = list(query.shape)
+    for axis in range(-mask.ndim, -1):
+        if sizes[axis] == 1:
+            sizes[axis] = mask.shape[axis]
+    return query.expand(sizes)
+
+
 def grouped_product(x: Tensor, shared: Tensor) -> Tensor:
     """`x @ shared`, where each head of `shared` serves several neighbouring heads of `x`."""
     groups = torch.unflatten(x, 1, (shared.shape[1], -1))

@@ -136,6 +136,18 @@ class Attention {
   Expr value_;
 };
 
+/// What `recover_idioms` found: just what PyTorch's function computes.
+void convert_recovered_attention(Op& op) {
+  const Expr query = op.flag("widens_query") ? helper("widen_query", {op.input(0), op.input(3)}) : op.input(0);
+  const std::optional<double> scale = op.attribute<double>("scale");
+  const Expr factor =
+      op.dtype() == DType::Float64 ? Expr(scale.value_or(0)) : py::float32(static_cast<float>(scale.value_or(0)));
+  op.result(functional("scaled_dot_product_attention",
+                       {query, op.input(1), op.input(2), kw_unless(!op.has(3), "attn_mask", op.input(3)),
+                        kw_unless(!op.flag("is_causal"), "is_causal", true), kw_unless(!scale, "scale", factor),
+                        kw_unless(!op.flag("is_grouped"), "enable_gqa", true)}));
+}
+
 void convert_rotary_embedding(Op& op) {
   const std::int64_t heads = op.integer("num_heads", 0);
   const std::int64_t width = op.integer("rotary_embedding_dim", 0);
@@ -172,6 +184,7 @@ void convert_flex_attention(Op& op) {
 
 void add_attention_ops(Registry& registry) {
   registry.add("Attention", [](Op& op) { Attention(op).convert(); });
+  registry.add("nnferry::Attention", convert_recovered_attention);
   registry.add("RotaryEmbedding", convert_rotary_embedding);
   registry.add("ai.onnx.preview::FlexAttention", convert_flex_attention);
 }

@@ -133,6 +133,18 @@ void convert_rms_normalization(Op& op) {
   op.result((op.dtype(1) == op.dtype() ? y : y.method("to", {op.dtype_of(op.dtype(1))})) * op.input(1));
 }
 
+/// For the norms without weights that `recover_idioms` leaves.
+auto bare_norm(std::string_view function) {
+  return [function](Op& op) {
+    const std::int64_t axis = op.integer("axis", -1);
+    const std::optional<Shape>& shape = op.type().shape;
+    const std::optional<Ints> dims =
+        shape ? static_values({shape->begin() + normalize_axis(axis, std::ssize(*shape)), shape->end()}) : std::nullopt;
+    const Expr sizes = dims ? py::ints(*dims) : op.input().attr("shape")[py::slice(axis)];
+    op.result(functional(function, {op.input(), sizes, kw("eps", epsilon_of(op))}));
+  };
+}
+
 void convert_lrn(Op& op) {
   op.result(helper("local_response_norm", {op.input(), op.integer("size", 1), py::float32(op.real("alpha", 1e-4F)),
                                            py::float32(op.real("beta", 0.75F)), py::float32(op.real("bias", 1))}));
@@ -146,6 +158,11 @@ void add_normalization_ops(Registry& registry) {
   registry.add("InstanceNormalization", convert_instance_normalization);
   registry.add("LayerNormalization", convert_layer_normalization);
   registry.add("RMSNormalization", convert_rms_normalization);
+  registry.add("nnferry::LayerNorm", bare_norm("layer_norm"));
+  registry.add("nnferry::RMSNorm", bare_norm("rms_norm"));
+  registry.add("nnferry::GroupNorm", [](Op& op) {
+    op.result(torch("group_norm", {op.input(), op.integer("num_groups", 1), eps_option(op)}));
+  });
   registry.add("LRN", convert_lrn);
   registry.add("LpNormalization", [](Op& op) {
     op.result(helper("lp_normalize", {op.input(), op.integer("p", 2), op.integer("axis", -1)}));

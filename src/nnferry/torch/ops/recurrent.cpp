@@ -24,6 +24,75 @@ const Cell& lstm_cell() {
   return kCell;
 }
 
+const std::vector<Cell>& cells() {
+  static const std::vector<Cell> kCells{
+      lstm_cell(), {"GRU", "gru", {1, 0, 2}, {"sigmoid", "tanh"}, 1}, {"RNN", "rnn", {0}, {"tanh"}, 1}};
+  return kCells;
+}
+
+/// The tensors of one layer, with their gates in PyTorch's order. Its W, R and B are the inputs from `first` on.
+std::vector<LayerTensor> layer_tensors(const Op& op, const Cell& cell, std::size_t first, std::size_t layer) {
+  const Ints& dims = op.constant(first + 1)->dims();
+  std::vector<LayerTensor> tensors;
+  for (const std::int64_t direction : iota(dims.front())) {
+    // `half` picks the input's or the recurrence's part of the bias.
+    const auto add = [&](std::string_view name, std::size_t slot, std::int64_t half) {
+      const Tensor& all = *op.constant(slot);
+      const Tensor one =
+          view::slice(all, 0, direction, direction + 1).reshaped({all.dims().begin() + 1, all.dims().end()});
+      std::vector<Tensor> parts;
+      for (const std::int64_t gate : cell.gate_order) {
+        const std::int64_t begin = ((half * std::ssize(cell.gate_order)) + gate) * dims.back();
+        parts.push_back(view::slice(one, 0, begin, begin + dims.back()));
+      }
+      tensors.push_back({fmt::format("{}_l{}{}", name, layer, direction == 0 ? "" : "_reverse"), op.node().input(slot),
+                         LayerTensor::Layout::Other, view::concat(parts, 0)});
+    };
+    add("weight_ih", first, 0);
+    add("weight_hh", first + 1, 0);
+    if (!op.has(first + 2)) continue;
+    add("bias_ih", first + 2, 0);
+    add("bias_hh", first + 2, 1);
+  }
+  return tensors;
+}
+
+/// A stack of layers that `recover_idioms` found, which is just what PyTorch's module computes.
+void convert_stack(Op& op) {
+  constexpr std::size_t kFirst = 3;
+  const Cell& cell = *std::ranges::find(cells(), op.choice("cell", {"LSTM", "GRU", "RNN"}), &Cell::type);
+  std::vector<LayerTensor> tensors;
+  std::size_t count = 0;
+  for (std::size_t slot = kFirst; slot == kFirst || op.has(slot); slot += 3) {
+    const auto fits = [&](std::size_t each, std::int64_t rank) {
+      return op.constant(each) != nullptr && op.rank(each) == rank;
+    };
+    if (!fits(slot, 3) || !fits(slot + 1, 3) || (op.has(slot + 2) && !fits(slot + 2, 2)))
+      fail("its weights are not constant");
+    std::ranges::move(layer_tensors(op, cell, slot, count++), std::back_inserter(tensors));
+  }
+  const Exprs options{op.constant(kFirst)->dims().back(),
+                      op.constant(kFirst + 1)->dims().back(),
+                      kw_unless(count == 1, "num_layers", count),
+                      kw_unless(op.choice("nonlinearity", {"tanh", "relu"}) == "tanh", "nonlinearity", py::str("relu")),
+                      kw_unless(op.has(kFirst + 2), "bias", false),
+                      kw_unless(!op.flag("batch_first"), "batch_first", true),
+                      kw_unless(op.constant(kFirst)->dims().front() == 1, "bidirectional", true),
+                      op.layer_dtype(kFirst)};
+  const std::optional<Expr> layer = op.layer(cell.helper, py::nn(cell.type, options), tensors);
+  if (!layer) fail("its weights are needed in two layouts; pass --flat");
+
+  const auto state = [&](std::size_t slot) {
+    return op.has(slot) ? op.input(slot) : torch("zeros_like", {op.input(3 - slot)});
+  };
+  Exprs arguments{op.input()};
+  if (op.has(1) || op.has(2)) arguments.push_back(cell.states == 2 ? py::tuple({state(1), state(2)}) : state(1));
+  const Exprs results = op.unpack(layer->call(arguments), 2);
+  op.result(results[0]);
+  const Exprs states = cell.states == 2 ? op.unpack(results[1], 2) : Exprs{results[1]};
+  for (std::size_t i = 0; i < states.size(); ++i) op.result(i + 1, states[i]);
+}
+
 class Recurrence {
  public:
   Recurrence(Op& op, const Cell& cell)
@@ -124,21 +193,6 @@ class Recurrence {
 
   [[nodiscard]] std::int64_t hidden_size() const { return op_->constant(kR)->dims().back(); }
 
-  /// One direction's gates in PyTorch's order. `half` picks the input's or the recurrence's part of the bias.
-  [[nodiscard]] LayerTensor gates(std::string name, std::size_t slot, std::int64_t direction,
-                                  std::int64_t half = 0) const {
-    const Tensor& all = *op_->constant(slot);
-    const Tensor one =
-        view::slice(all, 0, direction, direction + 1).reshaped({all.dims().begin() + 1, all.dims().end()});
-    std::vector<Tensor> parts;
-    for (const std::int64_t gate : cell_->gate_order) {
-      const std::int64_t begin = ((half * std::ssize(cell_->gate_order)) + gate) * hidden_size();
-      parts.push_back(view::slice(one, 0, begin, begin + hidden_size()));
-    }
-    return {std::move(name) + (direction == 0 ? "_l0" : "_l0_reverse"), op_->node().input(slot),
-            LayerTensor::Layout::Other, view::concat(parts, 0)};
-  }
-
   std::optional<Expr> make_layer() {
     Op& op = *op_;
     if (op.rank(kW) != 3 || op.rank(kR) != 3) fail("its weights do not have three axes");
@@ -149,12 +203,7 @@ class Recurrence {
         (op.has(kBias) && op.constant(kBias)->dims() != Ints{directions_, 2 * rows})) {
       fail("its weights do not fit each other and its direction");
     }
-    std::vector<LayerTensor> tensors;
-    for (const std::int64_t direction : iota(directions_)) {
-      tensors.insert(tensors.end(), {gates("weight_ih", kW, direction), gates("weight_hh", kR, direction)});
-      if (op.has(kBias))
-        tensors.insert(tensors.end(), {gates("bias_ih", kBias, direction), gates("bias_hh", kBias, direction, 1)});
-    }
+    const std::vector<LayerTensor> tensors = layer_tensors(op, *cell_, kW, 0);
     const Exprs arguments{input_size,
                           hidden_size(),
                           kw_unless(!is_relu_rnn(), "nonlinearity", py::str("relu")),
@@ -207,10 +256,8 @@ void convert_lstm_with(Op& op, std::string_view function, const Expr& input_weig
 }
 
 void add_recurrent_ops(Registry& registry) {
-  for (const Cell& cell :
-       {lstm_cell(), Cell{"GRU", "gru", {1, 0, 2}, {"sigmoid", "tanh"}, 1}, Cell{"RNN", "rnn", {0}, {"tanh"}, 1}}) {
-    registry.add(cell.type, [cell](Op& op) { Recurrence(op, cell).convert(); });
-  }
+  for (const Cell& cell : cells()) registry.add(cell.type, [&cell](Op& op) { Recurrence(op, cell).convert(); });
+  registry.add("nnferry::Recurrent", convert_stack);
 }
 
 }  // namespace nnferry::pytorch

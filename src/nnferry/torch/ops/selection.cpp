@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/torch/indexing.h"
 #include "nnferry/torch/op.h"
@@ -18,6 +19,33 @@ std::int64_t short_axis(const Op& op, std::int64_t axis) {
   return axis >= 2 && axis == op.known_rank() - 1 ? -1 : axis;
 }
 
+/// `start:end:step` along `axis`, for a positive step. Empty if that takes the whole axis.
+std::optional<Expr> slice_along(const Op& op, std::int64_t axis, const Expr& start, const Expr& end,
+                                std::int64_t step) {
+  constexpr std::int64_t kFar = std::int64_t{1} << 62;  // PyTorch cannot take bounds beyond it.
+  const bool from_start = start.as_int() == 0 || start.as_int().value_or(0) < -kFar;
+  const bool to_end = end.as_int() >= op.dim(0, axis).value().value_or(kFar);
+  if (from_start && to_end && step == 1) return std::nullopt;
+  return py::slice(from_start ? Expr() : start, to_end ? Expr() : end, step == 1 ? Expr() : Expr(std::min(step, kFar)));
+}
+
+/// Slices and, where the step is 0, single indices.
+void convert_index(Op& op) {
+  const Ints axes = op.ints("axes");
+  const Ints starts = op.ints("starts");
+  const Ints ends = op.ints("ends");
+  const Ints steps = op.ints("steps");
+  if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size())
+    fail("its starts, ends, axes and steps differ in length");
+  std::map<std::int64_t, Expr> indices;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::optional<Expr> index =
+        steps[i] == 0 ? starts[i] : slice_along(op, axes[i], starts[i], ends[i], steps[i]);
+    if (index) indices[short_axis(op, axes[i])] = *index;
+  }
+  op.result(subscript(op.input(), indices));
+}
+
 void convert_slice(Op& op) {
   const std::optional<Ints> axes = slice_axes(op.node());
   const std::optional<Ints> steps = op.has(4) || !axes ? op.constant_ints(4) : Ints(axes->size(), 1);
@@ -30,16 +58,10 @@ void convert_slice(Op& op) {
     op.result(helper("slice_axes", {op.input(), op.list(1), op.list(2), op.list(3), op.list(4)}));
     return;
   }
-  constexpr std::int64_t kFar = std::int64_t{1} << 62;  // PyTorch cannot take bounds beyond it.
   std::map<std::int64_t, Expr> indices;
   for (std::size_t i = 0; i < axes->size(); ++i) {
-    const std::optional<std::int64_t> start = (*starts)[i].as_int();
-    const std::optional<std::int64_t> end = (*ends)[i].as_int();
-    const bool from_start = start && (*start == 0 || *start < -kFar);
-    const bool to_end = end && *end >= op.dim(0, (*axes)[i]).value().value_or(kFar);
-    if (from_start && to_end && (*steps)[i] == 1) continue;
-    indices[short_axis(op, (*axes)[i])] = py::slice(from_start ? Expr() : (*starts)[i], to_end ? Expr() : (*ends)[i],
-                                                    (*steps)[i] == 1 ? Expr() : Expr(std::min((*steps)[i], kFar)));
+    if (const std::optional<Expr> index = slice_along(op, (*axes)[i], (*starts)[i], (*ends)[i], (*steps)[i]))
+      indices[short_axis(op, (*axes)[i])] = *index;
   }
   op.result(subscript(op.input(), indices));
 }
@@ -49,7 +71,7 @@ Expr wrapped_indices(Op& op, std::size_t slot, const Expr& size) {
   const Expr indices = op.dtype(slot) == DType::Int64 ? op.input(slot) : op.input(slot).method("long");
   const std::optional<Ints> known = small_dims(op.node().input(slot), 1 << 16) ? op.constant_ints(slot) : std::nullopt;
   if (known && std::ranges::all_of(*known, [](std::int64_t index) { return index >= 0; })) return indices;
-  return helper("wrap", {indices, size});
+  return idioms::is_never_negative(*op.node().input(slot)) ? indices : helper("wrap", {indices, size});
 }
 
 void convert_gather(Op& op) {
@@ -127,6 +149,15 @@ void convert_unique(Op& op) {
 
 void add_selection_ops(Registry& registry) {
   registry.add("Slice", convert_slice, Moved);
+  registry.add("nnferry::Index", convert_index);
+  registry.add("nnferry::Roll", [](Op& op) {
+    const auto listed = [](const Ints& all) { return all.size() == 1 ? Expr(all[0]) : py::ints(all); };
+    op.result(op.input().method("roll", {listed(op.ints("shifts")), listed(op.ints("axes"))}));
+  });
+  registry.add("nnferry::Stack", [](Op& op) {
+    const std::int64_t axis = op.integer("axis", 0);
+    op.result(torch("stack", {py::list(op.inputs()), kw_unless(axis == 0, "dim", axis)}));
+  });
   registry.add("Gather", convert_gather, Moved);
   registry.add("GatherElements", convert_gather_elements, Moved);
   registry.add(

@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "nnferry/passes/idioms/regrouping.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/symbols.h"
+#include "nnferry/torch/indexing.h"
 #include "nnferry/torch/op.h"
 #include "nnferry/torch/window.h"
 
@@ -20,8 +22,29 @@ Shape known_elements(const Op& op, std::size_t slot, std::size_t count) {
   return known;
 }
 
+/// `flatten` or `unflatten`, if the reshape is one of them. They need no sizes, so like layers come out alike.
+std::optional<Expr> regrouped(Op& op) {
+  const std::optional<Shape>& from = op.type().shape;
+  const std::optional<Shape>& to = op.result_type().shape;
+  const std::optional<idioms::Regrouping> run = from && to ? idioms::Regrouping::between(*from, *to) : std::nullopt;
+  if (!run) return std::nullopt;
+  const std::int64_t last = run->first + std::ssize(run->from) - 1;
+  const bool reaches_end = last + 1 == std::ssize(*from);
+  if (run->to.size() == 1) {
+    if (!reaches_end) return op.input().method("flatten", {run->first, last});
+    return op.input().method("flatten", run->first == 0 ? Exprs{} : Exprs{run->first});
+  }
+  Ints sizes;
+  for (const Dim& dim : run->to) sizes.push_back(dim.value().value_or(-1));
+  return op.input().method("unflatten", {run->first, py::ints(sizes)});
+}
+
 void convert_reshape(Op& op) {
   const bool zero_copies = !op.flag("allowzero");
+  if (const std::optional<Expr> plain = regrouped(op)) {
+    op.result(*plain);
+    return;
+  }
   std::optional<Exprs> sizes = op.items(1);
   if (!sizes || (zero_copies && !op.rank())) {
     op.result(zero_copies ? helper("reshape", {op.input(), op.list(1)}) : op.input().method("reshape", {op.list(1)}));
@@ -31,7 +54,7 @@ void convert_reshape(Op& op) {
   for (std::int64_t axis = 0; zero_copies && axis < std::min(std::ssize(*sizes), op.known_rank()); ++axis) {
     Expr& size = (*sizes)[axis];
     if (known[axis] == 0) {
-      size = op.size(0, axis);
+      size = op.dim(0, axis).is_static() ? op.size(0, axis) : op.input().attr("shape")[axis];
     } else if (!known[axis].is_static() && !known[axis].at_least(1) && !op.dim(0, axis).divided_by(known[axis])) {
       size = py::binary(size, "or", op.size(0, axis));  // In ONNX, a 0 stands for the input's size.
     }
@@ -70,9 +93,13 @@ void convert_unsqueeze(Op& op) {
   for (std::int64_t& axis : *axes)
     axis = axes->size() == 1 ? axis : normalize_axis(axis, op.known_rank() + std::ssize(*axes));
   std::ranges::sort(*axes);
-  Expr y = op.input();
-  for (const std::int64_t axis : *axes) y = y.method("unsqueeze", {axis});
-  op.result(y);
+  if (axes->size() == 1) {
+    op.result(op.input().method("unsqueeze", {axes->front()}));
+    return;
+  }
+  std::map<std::int64_t, Expr> indices;
+  for (const std::int64_t axis : *axes) indices[axis] = Expr();
+  op.result(subscript(op.input(), indices));
 }
 
 void convert_transpose(Op& op) {
@@ -100,6 +127,8 @@ void convert_split(Op& op) {
     const std::optional<std::int64_t> size = op.dim(0, axis).value();
     sizes = size > 0 && *size % count == 0 ? Expr(*size / count) : helper("even_parts", {op.size(0, axis), count});
   }
+  const Ints listed = op.constant_ints(1).value_or(Ints{});
+  if (listed.size() > 1 && listed[0] > 0 && std::ranges::count(listed, listed[0]) == count) sizes = listed[0];
   op.results(op.input().method("split", {sizes, kw_unless(axis == 0, "dim", axis)}), op.node().outputs().size());
 }
 

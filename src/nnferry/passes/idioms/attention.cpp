@@ -1,0 +1,277 @@
+// softmax(q @ k.T * scale + mask) @ v becomes `nnferry::Attention`, whose inputs are [batch, heads, sequence, size].
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <ranges>
+
+#include "nnferry/graph/element.h"
+#include "nnferry/passes/idioms/facts.h"
+#include "nnferry/passes/idioms/families.h"
+#include "nnferry/passes/idioms/sizes.h"
+#include "nnferry/passes/rearrange.h"
+
+namespace nnferry::idioms {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// A score this far below the others has no weight in any float type.
+constexpr double kHidden = -1e9;
+
+/// The positive number by which a node scales its input `slot`.
+std::optional<double> factor_on(const Node& node, std::size_t slot) {
+  if (!node.is("Mul") && !(node.is("Div") && slot == 0)) return std::nullopt;
+  const std::optional<double> number = scalar_value(node.input(1 - slot));
+  if (!number || !(*number > 0) || std::isinf(*number)) return std::nullopt;
+  if (node.input(slot)->type.rank() != node.output()->type.rank()) return std::nullopt;
+  return node.is("Mul") ? *number : 1 / *number;
+}
+
+/// The way from the product of queries and keys to the Softmax, as the uses of the scores. Empty if there is none.
+bool trace_scores(const Value& scores, std::vector<Use>& way, int depth = 0) {
+  constexpr int kLongest = 6;
+  Node* node = scores.producer();
+  if (node == nullptr || scores.sole_user() == nullptr || &node->graph() != &scores.sole_user()->graph()) return false;
+  if (node->is("MatMul")) {
+    way.push_back({node, 0});
+    return true;
+  }
+  for (std::size_t slot = 0; slot < node->inputs().size() && depth < kLongest; ++slot) {
+    const bool passes = node->is("Add") || (node->is("Where") && slot > 0) || factor_on(*node, slot);
+    if (!passes || !trace_scores(*node->input(slot), way, depth + 1)) continue;
+    way.push_back({node, slot});
+    return true;
+  }
+  return false;
+}
+
+/// The tensor whose heads are each repeated to give `x`. Null if it is not made so.
+Value* before_repetition(const Value& x) {
+  const Node* merge = x.producer();
+  const Node* repeat = is(merge, "Reshape") ? merge->input(0)->producer() : nullptr;
+  const Node* split = is(repeat, "Expand") ? repeat->input(0)->producer() : nullptr;
+  if (split == nullptr || !keeps_element_order(*split) || split->input(0)->type.rank() != 4) return nullptr;
+  const Shape& few = *split->input(0)->type.shape;
+  if (repeat->output()->type.rank() != 5) return nullptr;
+  const Dim& copies = (*repeat->output()->type.shape)[2];
+  const bool fits = few[1].value() > 0 && copies.value() > 0 &&
+                    split->output()->type.shape == Shape{few[0], few[1], 1, few[2], few[3]} &&
+                    repeat->output()->type.shape == Shape{few[0], few[1], copies, few[2], few[3]} &&
+                    x.type.shape == Shape{few[0], few[1] * copies, few[2], few[3]};
+  return fits ? split->input(0) : nullptr;
+}
+
+/// The mask without the steps that only broadcast it.
+Value* compact(Value* mask) {
+  for (int step = 0; step < 4 && mask->producer() != nullptr; ++step) {
+    const Node& node = *mask->producer();
+    if (node.is("Expand") || (node.is("And") && uniform_value(*node.input(1)) == 1)) {
+      mask = node.input(0);
+    } else if (node.is("And") && uniform_value(*node.input(0)) == 1) {
+      mask = node.input(1);
+    }
+  }
+  return mask;
+}
+
+class Fusion {
+ public:
+  Fusion(const Match& match, Maker& maker, Masks& masks) : m_(&match), b_(&maker), masks_(&masks) {}
+
+  Value* fuse() {
+    const Match& m = *m_;
+    std::vector<Use> way;
+    if (!trace_scores(*m["scores"], way)) return nullptr;
+    const Node& product = *way.front().node;
+    query_ = unscaled(product.input(0));
+    key_ = unscaled(product.input(1));
+    value_ = m["value"];
+    if (!has_fitting_types(product)) return nullptr;
+    scores_ = *product.output()->type.shape;
+    for (const Use& step : way | std::views::drop(1)) {
+      if (!repeat_on_mask(step, &step == &way.back())) return nullptr;
+    }
+    if (mask_ != nullptr && !settle_mask()) return nullptr;
+    if (!std::isnormal(static_cast<float>(scale_))) return nullptr;
+    transpose_key();
+    group_heads();
+    return build();
+  }
+
+ private:
+  Value* unscaled(Value* x) {
+    for (const std::size_t slot : {0, 1}) {
+      const Node* node = x->sole_user() != nullptr ? x->producer() : nullptr;
+      const std::optional<double> factor = node != nullptr ? factor_on(*node, slot) : std::nullopt;
+      if (!factor) continue;
+      scale_ *= *factor;
+      return node->input(slot);
+    }
+    return x;
+  }
+
+  [[nodiscard]] std::int64_t rank() const { return query_->type.rank().value_or(0); }
+
+  [[nodiscard]] bool has_fitting_types(const Node& product) const {
+    const Match& m = *m_;
+    const DType dtype = query_->type.dtype;
+    const DType precision = m["weights"]->type.dtype;
+    const std::int64_t axis = m.node("weights").attributes.integer("axis", -1);
+    const auto has_rank = [&](const Value* each) { return each->type.rank() == rank(); };
+    if ((rank() != 3 && rank() != 4) || (axis != -1 && axis != rank() - 1)) return false;
+    if (!std::ranges::all_of(Values{key_, value_, product.output(), m["scores"], m.result()}, has_rank)) return false;
+    // A single key could be broadcast to many values.
+    if (key_->type.shape->back() == 1 && value_->type.shape->end()[-2] != 1) return false;
+    return is_trainable(dtype) && value_->type.dtype == dtype &&
+           (precision == dtype || (precision == DType::Float32 && bit_width(dtype) == 16));
+  }
+
+  /// Does to the mask what a step does to the scores, so that their sum is what the Softmax gets.
+  bool repeat_on_mask(const Use& step, bool is_last) {
+    const Node& node = *step.node;
+    Maker b = b_->as(node);
+    const DType dtype = query_->type.dtype;
+    if (const std::optional<double> factor = factor_on(node, step.slot)) {
+      scale_ *= *factor;
+      if (mask_ != nullptr) mask_ = b.op(node.op, {mask_, node.input(1 - step.slot)});
+    } else if (node.is("Add")) {
+      mask_ = mask_ != nullptr ? b.op("Add", {mask_, node.input(1 - step.slot)}) : node.input(1 - step.slot);
+    } else {
+      // A score is replaced by the fill. Adding the fill does the same only if it swallows any score.
+      Value* fill = node.input(3 - step.slot);
+      const double number = scalar_value(fill).value_or(0);
+      if (!(number <= -1e30) && !(number <= kHidden && is_last && mask_ == nullptr)) return false;
+      if (number > -1e30) fill = b.scalar(dtype, lowest_finite(dtype));
+      if (dtype == DType::Float64 && number > -kInfinity && !is_last) return false;
+      Value* kept = mask_ != nullptr ? mask_ : b.scalar(dtype, 0);
+      mask_ = b.op("Where", {node.input(0), step.slot == 1 ? kept : fill, step.slot == 1 ? fill : kept});
+    }
+    return true;
+  }
+
+  /// Whether the mask provably leaves these axes of the scores as they are. Empty if it provably does not.
+  [[nodiscard]] std::optional<bool> fits_scores(std::int64_t first_from_back) const {
+    const Shape& mask = *mask_->type.shape;
+    bool fits = true;
+    for (std::int64_t back = first_from_back; back <= std::ssize(mask); ++back) {
+      const Dim& have = mask.end()[-back];
+      const Dim& want = scores_.end()[-back];
+      if (have == 1 || have == want || want.at_least(2) || (back > 2 && have == query_->type.shape->end()[-back]))
+        continue;
+      if (want == 1 && have.is_static()) return std::nullopt;
+      fits = false;
+    }
+    return fits;
+  }
+
+  bool settle_mask() {
+    if (!mask_->type.shape || mask_->type.rank() > rank()) return false;
+    // The product with the values holds the last axis to the number of keys.
+    const std::optional<bool> fits = fits_scores(2);
+    if (!fits) return false;
+    const std::optional<Masks::Triangle> triangle = masks_->triangle(*mask_);
+    is_causal_ = triangle && triangle->lower == 0 && triangle->upper <= kHidden && fits_scores(3) == true &&
+                 triangle->rows == scores_.end()[-2] && triangle->columns == scores_.back();
+    if (is_causal_ || (*fits && uniform_value(*mask_) == 0)) {
+      mask_ = nullptr;
+      return true;
+    }
+    // Where no key is visible, PyTorch gives zeros and a Softmax gives NaN.
+    if ((*m_)["guard"] == nullptr && !masks_->leaves_every_row_open(*mask_)) return false;
+    widens_query_ = !*fits;
+    if (const Node* choice = mask_->producer(); is(choice, "Where") && !widens_query_) simplify_choice(*choice);
+    if (!widens_query_ && compact(mask_)->type.shape) mask_ = compact(mask_);
+    return true;
+  }
+
+  /// A choice between 0 and minus infinity is what PyTorch makes of a boolean mask.
+  void simplify_choice(const Node& choice) {
+    const std::optional<double> yes = scalar_value(choice.input(1));
+    const std::optional<double> no = scalar_value(choice.input(2));
+    Value* condition = compact(choice.input(0));
+    if (!yes || !no || !condition->type.shape) return;
+    if (yes == 0 && no == -kInfinity) {
+      mask_ = condition;
+    } else if (yes == -kInfinity && no == 0) {
+      mask_ = b_->as(choice).op("Not", {condition});
+    } else if (condition != choice.input(0)) {
+      mask_ = b_->as(choice).op("Where", {condition, choice.input(1), choice.input(2)});
+    }
+  }
+
+  void transpose_key() {
+    const Node* node = key_->producer();
+    const bool is_transposed = is(node, "Transpose");
+    Ints order = is_transposed ? permutation_of(*node, rank()) : iota(rank());
+    std::swap(order.end()[-1], order.end()[-2]);
+    if (is_transposed) key_ = node->input(0);
+    if (std::ranges::is_sorted(order)) return;
+    key_ = b_->as(is_transposed ? *node : m_->root()).op("Transpose", {key_}, {{"perm", order}});
+  }
+
+  void group_heads() {
+    Value* keys = rank() == 4 ? before_repetition(*key_) : nullptr;
+    Value* values = rank() == 4 ? before_repetition(*value_) : nullptr;
+    const auto heads = [](const Value* each) { return (*each->type.shape)[1]; };
+    is_grouped_ = keys != nullptr && values != nullptr && heads(keys) == heads(values) &&
+                  heads(key_) == heads(query_) && heads(value_) == heads(query_);
+    if (!is_grouped_) return;
+    key_ = keys;
+    value_ = values;
+  }
+
+  Value* build() {
+    Maker& b = *b_;
+    Type type = m_->result()->type;
+    if (!widens_query_) {
+      Shape values = *m_->root().input(1)->type.shape;
+      values.resize(values.size() - 2);
+      Shape shape = b.sizes().broadcast(Shape(scores_.begin(), scores_.end() - 2), values);
+      shape.insert(shape.end(), {scores_.end()[-2], value_->type.shape->back()});
+      type.shape = shape;
+    }
+    Attributes attributes;
+    const std::optional<std::int64_t> width = query_->type.shape->back().value();
+    const bool is_usual = width > 0 && is_close(scale_, 1 / std::sqrt(static_cast<double>(*width)), type.dtype);
+    if (!is_usual) attributes.set("scale", scale_);
+    if (is_causal_) attributes.set("is_causal", std::int64_t{1});
+    if (is_grouped_) attributes.set("is_grouped", std::int64_t{1});
+    if (widens_query_) attributes.set("widens_query", std::int64_t{1});
+
+    // PyTorch's fast kernels, and its dynamo exporter, take only four axes.
+    const auto with_rank = [&](Value* x, std::int64_t wanted) {
+      const std::int64_t lacking = wanted - *x->type.rank();
+      return lacking > 0 ? b.op("Unsqueeze", {x, b.ints(iota(lacking))}) : x;
+    };
+    Values inputs{with_rank(query_, 4), with_rank(key_, 4), with_rank(value_, 4)};
+    if (mask_ != nullptr) inputs.push_back(with_rank(mask_, mask_->type.rank() <= 2 ? 2 : 4));
+    if (rank() == 3) type.shape->insert(type.shape->begin(), 1);
+    Value* result = b.op("nnferry::Attention", inputs, attributes, type);
+    return rank() == 3 ? b.op("Squeeze", {result, b.ints({0})}) : result;
+  }
+
+  const Match* m_;
+  Maker* b_;
+  Masks* masks_;
+  Value* query_ = nullptr;
+  Value* key_ = nullptr;
+  Value* value_ = nullptr;
+  Value* mask_ = nullptr;
+  Shape scores_;  ///< Before any mask.
+  double scale_ = 1;
+  bool is_causal_ = false;
+  bool is_grouped_ = false;
+  bool widens_query_ = false;  ///< The mask may have more batch entries, heads or rows than the scores.
+};
+
+}  // namespace
+
+void add_attention_rules(Rules& rules) {
+  const Pattern softmax = op("Softmax", {either({op("Cast", {"scores"}), "scores"})}).as("weights");
+  const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0.0, "weights"}).as("guard");
+  const Pattern weights = either({softmax, guarded});
+  rules.add(op("MatMul", {either({weights, op("Cast", {weights})}), "value"}),
+            [masks = std::make_shared<Masks>()](const Match& m, Maker& b) { return Fusion(m, b, *masks).fuse(); });
+}
+
+}  // namespace nnferry::idioms

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+
+#include "nnferry/graph/graph.h"
+
+/// What can be proved of a tensor's elements from the nodes that make it. Each looks back a bounded number of nodes.
+namespace nnferry::idioms {
+
+/// The number that all elements are. A weight has none, unless `of_weights` is set.
+std::optional<double> uniform_value(const Value& value, bool of_weights = false);
+
+/// Each element is its own index along one axis, plus an offset.
+struct Positions {
+  std::int64_t axis;  ///< From the back: -1 is the last.
+  Dim count;
+  std::int64_t offset = 0;
+};
+
+std::optional<Positions> positions_of(const Value& value);
+
+/// For indices: whether they are picked from positions, or from constants that are not negative.
+bool is_never_negative(const Value& value);
+
+/// Attention masks. It remembers what it found, since all layers of a model ask about the same mask.
+class Masks {
+ public:
+  /// One number on and below the diagonal of the last two axes, and one above it.
+  struct Triangle {
+    double lower;
+    double upper;
+    /// Its sizes, wherever it can be broadcast against these.
+    Dim rows;
+    Dim columns;
+  };
+
+  std::optional<Triangle> triangle(const Value& value, int depth = 0);
+  /// Whether every row has an element above minus infinity.
+  bool leaves_every_row_open(const Value& value);
+
+ private:
+  struct Bounds {
+    double low;
+    double high;
+  };
+
+  std::optional<Triangle> derive_triangle(const Node& node, int depth);
+  Bounds bounds(const Value& value, int depth = 0);
+  Bounds derive_bounds(const Node& node, int depth);
+  /// The least element on and below the diagonal.
+  double lowest_visible(const Value& value, int depth = 0);
+
+  std::unordered_map<const Value*, std::optional<Triangle>> triangles_;
+  std::unordered_map<const Value*, Bounds> bounds_;
+};
+
+}  // namespace nnferry::idioms

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "nnferry/passes/idioms/rewriter.h"
+
+/// The rewrites, a file for each family. Operators in the domain `nnferry` are internal: ONNX has no such form, and
+/// the PyTorch writer has a converter for each.
+namespace nnferry::idioms {
+
+void add_activation_rules(Rules& rules);
+void add_attention_rules(Rules& rules);
+void add_cancelling_rules(Rules& rules);
+void add_indexing_rules(Rules& rules);
+void add_norm_rules(Rules& rules);
+void add_reshape_rules(Rules& rules);
+void add_window_rules(Rules& rules);
+
+/// Where transpositions stand on both sides of operators that work in any layout, takes the layout that needs fewer.
+/// Leaves pairs of them for the cancelling rules.
+void unwrap_layouts(Graph& graph);
+
+/// Makes one `nnferry::Recurrent` of each stack of recurrent layers, with the reshaping around it.
+void stack_recurrent_layers(Graph& graph);
+
+/// Computes each common subexpression once, and what several layers share before the first of them.
+void share_common_values(Graph& graph);
+
+}  // namespace nnferry::idioms

@@ -1,0 +1,177 @@
+// Reshapes lose the arithmetic on sizes that exporters wrap them in, wherever the shapes say as much.
+
+#include <algorithm>
+
+#include "nnferry/passes/idioms/families.h"
+#include "nnferry/passes/idioms/regrouping.h"
+#include "nnferry/passes/rearrange.h"
+#include "nnferry/passes/symbols.h"
+
+namespace nnferry::idioms {
+namespace {
+
+bool is_free(const Dim& dim) { return !dim.is_static(); }
+
+/// A constant for Reshape, in which 0 keeps a size and -1 stands for the rest. Empty if that takes sizes at run time.
+/// A -1 cannot be worked out beside a size that turns out to be 0: `may_guess` allows that where the source did so too.
+std::optional<Ints> constant_target(const Shape& from, const Shape& to, bool may_guess) {
+  const bool has_one_free = std::ranges::count_if(to, is_free) == 1;
+  Ints target;
+  for (std::size_t axis = 0; axis < to.size(); ++axis) {
+    const bool is_kept = !has_one_free && axis < from.size() && from[axis] == to[axis];
+    if (to[axis] == 0) return std::nullopt;
+    target.push_back(to[axis].value().value_or(is_kept ? 0 : -1));
+  }
+  const auto guesses = std::ranges::count(target, -1);
+  const bool is_safe = guesses == 0 || has_one_free || may_guess || Regrouping::between(from, to);
+  return guesses <= 1 && is_safe ? std::optional(target) : std::nullopt;
+}
+
+/// The axes of size 1 that `to` has beyond those of `from`, if that is all that differs.
+std::optional<Ints> inserted_axes(const Shape& from, const Shape& to) {
+  Ints axes;
+  auto next = from.begin();
+  for (const std::int64_t axis : iota(std::ssize(to))) {
+    if (next != from.end() && *next == to[axis]) {
+      ++next;
+    } else if (to[axis] == 1) {
+      axes.push_back(axis);
+    } else {
+      return std::nullopt;
+    }
+  }
+  return next == from.end() ? std::optional(axes) : std::nullopt;
+}
+
+/// `x` in another shape, without reading any size. Null if that cannot be written.
+Value* reshaped(Value* x, const Shape& shape, Maker& b, bool may_guess = false) {
+  if (!x->type.shape) return nullptr;
+  if (x->type.shape == shape) return x;
+  const Type type = Type::tensor(x->type.dtype, shape);
+  if (const std::optional<Ints> axes = inserted_axes(*x->type.shape, shape))
+    return b.op("Unsqueeze", {x, b.ints(*axes)}, {}, type);
+  if (const std::optional<Ints> target = constant_target(*x->type.shape, shape, may_guess))
+    return b.op("Reshape", {x, b.ints(*target)}, {}, type);
+  return nullptr;
+}
+
+/// Sizes and constants are left to the writer's arithmetic on the host, and to folding.
+bool is_data(const Value& x) { return !x.constant && !x.elements; }
+
+bool guesses(const Node& node) {
+  const std::optional<Shape> sizes = node.is("Reshape") ? elements_of(node.input(1)) : std::nullopt;
+  return sizes && std::ranges::count(*sizes, Dim(-1)) > 0;
+}
+
+/// In ONNX, a size that turns out to be 0 is copied from the input instead. If the sizes account for every element,
+/// that either fails or garbles a tensor that is empty on two axes. So they are taken as they are.
+Value* take_sizes_literally(const Match& m, Maker& b) {
+  const std::optional<Shape> sizes = elements_of(m["sizes"]);
+  const std::optional<Shape>& from = m["x"]->type.shape;
+  if (!sizes || !from || sizes == m.result()->type.shape || !is_data(*m["x"])) return nullptr;
+  const auto is_size = [](const Dim& dim) { return dim.at_least(0) && dim != 0; };
+  if (!std::ranges::all_of(*sizes, is_size) || nnferry::product(*sizes) != nnferry::product(*from)) return nullptr;
+  return b.op("Reshape", {m["x"], m["sizes"]}, {{"allowzero", std::int64_t{1}}},
+              Type::tensor(m["x"]->type.dtype, sizes));
+}
+
+Value* drop_size_arithmetic(const Match& m, Maker& b) {
+  const std::optional<Shape>& shape = m.result()->type.shape;
+  return shape && !m["sizes"]->constant && is_data(*m["x"]) ? reshaped(m["x"], *shape, b, guesses(m.root())) : nullptr;
+}
+
+/// A reshape of another module stays in it.
+Value* merge_reshapes(const Match& m, Maker& b) {
+  const std::optional<Shape>& shape = m.result()->type.shape;
+  if (!shape || m["x"]->elements || m.result()->elements || m["x"]->constant) return nullptr;
+  if (m["x"]->type.shape == shape) return m["x"];
+  if (m["inner"]->sole_user() == nullptr || m.node("inner").origin->scope != m.root().origin->scope) return nullptr;
+  const auto is_axes_only = [](const Node& node) { return node.is("Squeeze") || node.is("Unsqueeze"); };
+  // `x.squeeze(1).unsqueeze(0)` says more than a list of sizes would.
+  if (is_axes_only(m.root()) && is_axes_only(m.node("inner")) && m.root().op != m.node("inner").op) return nullptr;
+  return reshaped(m["x"], *shape, b, guesses(m.root()));
+}
+
+/// Exporters flatten the rows for a linear layer, which takes any rank here.
+Value* unflatten_linear(const Match& m, Maker& b) {
+  const Node& layer = m.node("layer");
+  const std::optional<Shape>& shape = m.result()->type.shape;
+  const std::optional<Shape>& rows = layer.input(0)->type.shape;
+  const std::optional<Shape>& from = m["x"]->type.shape;
+  if (!shape || !from || !rows || rows->size() != 2 || m["layer"]->type.rank() != 2) return nullptr;
+  if (!layer.input(1)->constant || layer.input(1)->type.rank() != 2 || layer.attributes.integer("transA", 0) != 0)
+    return nullptr;
+  if (layer.input(2) != nullptr && layer.input(2)->type.rank().value_or(2) > 1) return nullptr;
+  const Dim& width = m["layer"]->type.shape->back();
+  // The rows are counted by the result's leading axes, or by the input's where the result splits its last.
+  Shape lead = *shape;
+  if (shape->empty() || shape->back() != width) {
+    if (from->empty() || from->back() != rows->back()) return nullptr;
+    lead = *from;
+    lead.back() = width;
+  }
+  if (lead.size() < 3) return nullptr;
+  const Type type = Type::tensor(m.result()->type.dtype, lead);
+  lead.back() = rows->back();
+  Values inputs = layer.inputs();
+  Maker outer = b.as(m["x"]->producer() != nullptr ? *m["x"]->producer() : m.root());
+  inputs[0] = reshaped(m["x"], lead, outer);
+  if (inputs[0] == nullptr) return nullptr;
+  return reshaped(b.as(layer).op(layer.op, inputs, layer.attributes, type), *shape, b);
+}
+
+/// The dynamo exporter merges the leading axes to swap the last two.
+Value* transpose_matrices(const Match& m, Maker& b) {
+  const std::optional<Shape>& shape = m["x"]->type.shape;
+  if (!shape || shape->size() < 3 || m["merged"]->type.rank() != 3) return nullptr;
+  Shape swapped = *shape;
+  std::swap(swapped.end()[-1], swapped.end()[-2]);
+  if (elements_of(m["sizes"]) != swapped || permutation_of(m.node("turned"), 3) != Ints{0, 2, 1}) return nullptr;
+  const Shape merged = elements_of(m.node("merged").input(1)).value_or(Shape{});
+  if (merged.size() != 3 || !std::equal(merged.begin() + 1, merged.end(), shape->end() - 2)) return nullptr;
+  if (std::ranges::count(*shape, Dim(0)) > 0) return nullptr;
+  Ints order = iota(std::ssize(*shape));
+  std::swap(order.end()[-1], order.end()[-2]);
+  return b.op("Transpose", {m["x"]}, {{"perm", order}});
+}
+
+}  // namespace
+
+std::optional<Regrouping> Regrouping::between(const Shape& from, const Shape& to) {
+  const bool merges = from.size() > to.size();
+  const Shape& many = merges ? from : to;
+  const Shape& few = merges ? to : from;
+  const auto run = std::ssize(many) - std::ssize(few) + 1;
+  // The last place that fits, so that axes of size 1 join the one before them.
+  for (std::int64_t first = std::ssize(few) - 1; first >= 0 && run > 1; --first) {
+    if (!std::equal(few.begin(), few.begin() + first, many.begin()) ||
+        !std::equal(few.begin() + first + 1, few.end(), many.begin() + first + run)) {
+      continue;
+    }
+    const Shape parts(many.begin() + first, many.begin() + first + run);
+    // Equal counts of elements prove this too, unless another axis is empty.
+    if (nnferry::product(parts) != few[first]) continue;
+    if (merges) return Regrouping{first, parts, {few[first]}};
+    if (std::ranges::count_if(parts, is_free) <= 1 && std::ranges::count(parts, Dim(0)) == 0)
+      return Regrouping{first, {few[first]}, parts};
+  }
+  return std::nullopt;
+}
+
+void add_reshape_rules(Rules& rules) {
+  const Pattern turned = op("Transpose", {op("Reshape", {"x"}).as("merged")}).as("turned");
+  rules.add(op("Reshape", {turned, "sizes"}), transpose_matrices);
+  rules.add(op("Reshape", {"x", "sizes"}), take_sizes_literally);
+
+  const Pattern rows = either({shared("Reshape", {"x"}), shared("Flatten", {"x"})});
+  rules.add(op("Reshape", {either({op("Gemm", {rows}), op("MatMul", {rows})}).as("layer")}), unflatten_linear);
+
+  const Pattern inner =
+      either({shared("Reshape", {"x"}), shared("Flatten", {"x"}), shared("Squeeze", {"x"}), shared("Unsqueeze", {"x"})})
+          .as("inner");
+  rules.add(either({op("Reshape", {inner}), op("Flatten", {inner}), op("Squeeze", {inner}), op("Unsqueeze", {inner})}),
+            merge_reshapes);
+  rules.add(op("Reshape", {"x", "sizes"}), drop_size_arithmetic);
+}
+
+}  // namespace nnferry::idioms

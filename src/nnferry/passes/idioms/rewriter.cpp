@@ -1,0 +1,116 @@
+#include "nnferry/passes/idioms/rewriter.h"
+
+#include <algorithm>
+
+#include "nnferry/graph/builder.h"
+#include "nnferry/graph/clone.h"
+#include "nnferry/passes/fold.h"
+#include "nnferry/passes/idioms/sizes.h"
+
+namespace nnferry::idioms {
+namespace {
+
+bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
+
+bool try_fold(Node& node) {
+  try {
+    return node.domain.empty() && node.subgraphs().empty() && fold(node);
+  } catch (const Error&) {
+    return false;  // It stands in a branch that is meant for other shapes.
+  }
+}
+
+}  // namespace
+
+Maker Maker::as(const Node& node) const {
+  Maker other = *this;
+  other.origin_ = node.origin;
+  return other;
+}
+
+Value* Maker::op(std::string_view name, Values inputs, Attributes attributes) {
+  Value* result = Builder(before_->graph(), before_, origin_).op(name, std::move(inputs), std::move(attributes));
+  sizes_->infer(*result->producer());
+  if (result->type.kind == Type::Kind::Unknown) fail("{} does not fit its inputs", name);
+  return result;
+}
+
+Value* Maker::op(std::string_view name, Values inputs, Attributes attributes, Type type) {
+  Value* result = Builder(before_->graph(), before_, origin_).op(name, std::move(inputs), std::move(attributes));
+  result->type = std::move(type);
+  return result;
+}
+
+Value* Maker::ints(const Ints& values) { return Builder(*before_).ints(values); }
+Value* Maker::scalar(DType dtype, double value) { return Builder(*before_).scalar(dtype, value); }
+
+Value* Maker::reshaped(const Value& constant, Ints dims) {
+  Value* value = before_->graph().add_constant(constant.constant->reshaped(std::move(dims)), constant.name);
+  value->role = constant.role;
+  value->is_weight = constant.is_weight;
+  return value;
+}
+
+void Rules::add(const Pattern& pattern, const Replacement& replacement) {
+  for (const std::string_view root : pattern.roots()) rules_[root].push_back({pattern, replacement});
+}
+
+Value* Rules::replacement_for(Node& node, Sizes& sizes) const {
+  const auto rules = node.domain.empty() ? rules_.find(node.op) : rules_.find(node.full_name());
+  if (rules == rules_.end() || !is_used(node.output())) return nullptr;
+  const Node* const previous = node.previous();
+  Value* result = nullptr;
+  Match match(node);
+  for (const Rule& rule : rules->second) {
+    const auto replace = [&] {
+      if (!match.is_sealed()) return false;
+      Maker maker(node, sizes);
+      try {
+        result = rule.replacement(match, maker);
+      } catch (const Error&) {
+        result = nullptr;  // It stands in a branch that is meant for other shapes.
+      }
+      while (result == nullptr && node.previous() != previous) node.graph().erase(*node.previous());
+      return result != nullptr;
+    };
+    if (rule.pattern.match(node.output(), match, replace)) break;
+  }
+  return result;
+}
+
+void Rules::apply(Graph& graph, Sizes& sizes, bool infers) const {
+  const Node* first_unseen = graph.first();
+  for (Node* node = graph.first(); node != nullptr;) {
+    if (node == first_unseen) {
+      first_unseen = node->next();
+      for (Graph* inner : node->subgraphs()) apply(*inner, sizes, infers);
+      if (infers) sizes.infer(*node);
+    }
+    const Node* const previous = node->previous();
+    Node* const next = node->next();
+    const Values inputs = node->inputs();
+    if (!try_fold(*node)) {
+      Value* result = replacement_for(*node, sizes);
+      if (result == nullptr) {
+        node = next;
+        continue;
+      }
+      replace_node(*node, {result});
+    }
+    // Nothing that is released is new, or comes after this place.
+    node = previous != nullptr ? previous->next() : graph.first();
+    release(inputs);
+  }
+}
+
+void release(Values values) {
+  while (!values.empty()) {
+    Node* node = values.back() != nullptr ? values.back()->producer() : nullptr;
+    values.pop_back();
+    if (node == nullptr || std::ranges::any_of(node->outputs(), is_used)) continue;
+    values.insert(values.end(), node->inputs().begin(), node->inputs().end());
+    node->graph().erase(*node);
+  }
+}
+
+}  // namespace nnferry::idioms

@@ -1,0 +1,145 @@
+#include "nnferry/passes/idioms/sizes.h"
+
+#include <algorithm>
+#include <map>
+
+#include "nnferry/passes/idioms/pattern.h"
+#include "nnferry/passes/rearrange.h"
+#include "nnferry/passes/shapes.h"
+#include "nnferry/schema/schema.h"
+
+namespace nnferry::idioms {
+namespace {
+
+/// For each axis of a broadcast's result, the sizes other than 1 that meet there.
+std::vector<Shape> meeting_sizes(const Node& node) {
+  const std::optional<std::int64_t> rank = node.output() != nullptr ? node.output()->type.rank() : std::nullopt;
+  if (!rank || !is_any(&node, {"Add", "Sub", "Mul", "Div", "Where", "And", "Or", "Expand"})) return {};
+  std::vector<Shape> met(*rank);
+  for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
+    Value* input = node.input(slot);
+    const std::optional<Shape> shape = node.is("Expand") && slot == 1 ? elements_of(input) : input->type.shape;
+    if (!shape || shape->size() > met.size()) return {};
+    for (std::size_t axis = met.size() - shape->size(); const Dim& dim : *shape) {
+      if (dim != 1) met[axis].push_back(dim);
+      ++axis;
+    }
+  }
+  return met;
+}
+
+/// For each axis that a Slice takes as `table[:n]`, the size that comes of it and `n`.
+std::vector<std::pair<Dim, Dim>> prefixes_of(const Node& node) {
+  if (!node.is("Slice") || !node.input(0)->type.shape || !node.output()->type.shape) return {};
+  const std::optional<Ints> axes = slice_axes(node);
+  if (!axes || constant_ints(node.input(1)) != Ints(axes->size(), 0)) return {};
+  if (node.input(4) != nullptr && constant_ints(node.input(4)) != Ints(axes->size(), 1)) return {};
+  const std::optional<Shape> ends = elements_of(node.input(2));
+  if (!ends || ends->size() != axes->size()) return {};
+  const Shape& from = *node.input(0)->type.shape;
+  std::vector<std::pair<Dim, Dim>> found;
+  for (std::size_t i = 0; i < axes->size() && node.output()->type.rank() == std::ssize(from); ++i) {
+    const std::int64_t axis = normalize_axis((*axes)[i], std::ssize(from));
+    const Dim& end = (*ends)[i];
+    if (from[axis].value() > 0 && !end.is_static() && end.at_least(0))
+      found.emplace_back((*node.output()->type.shape)[axis], end);
+  }
+  return found;
+}
+
+void keep_known(const Type& old, Type& type) {
+  if (!old.is_tensor() || !type.is_tensor() || type.dtype != old.dtype || (old.shape && old.rank() != type.rank())) {
+    if (old.kind != Type::Kind::Unknown) type = old;
+    return;
+  }
+  for (std::size_t axis = 0; old.shape && axis < old.shape->size(); ++axis) {
+    if ((*old.shape)[axis].is_static()) (*type.shape)[axis] = (*old.shape)[axis];
+  }
+}
+
+/// Sets of sizes, by their keys.
+class Partition {
+ public:
+  std::string find(const Dim& dim) {
+    std::string key = dim.key();
+    for (auto parent = parents_.find(key); parent != parents_.end(); parent = parents_.find(key)) {
+      if (const auto above = parents_.find(parent->second); above != parents_.end()) parent->second = above->second;
+      key = parent->second;
+    }
+    return key;
+  }
+
+  void join(const Dim& a, const Dim& b) {
+    if (a.is_static() || b.is_static() || a == b) return;
+    if (std::string from = find(a), to = find(b); from != to) parents_[from] = to;
+  }
+
+ private:
+  std::unordered_map<std::string, std::string> parents_;
+};
+
+bool is_from_dynamo(const Node& node) {
+  return std::ranges::any_of(node.origin->metadata,
+                             [](const auto& each) { return each.first.starts_with("pkg.torch"); });
+}
+
+}  // namespace
+
+void Sizes::infer(Node& node) {
+  if (!node.domain.empty() || !node.subgraphs().empty()) return;
+  std::vector<Type> before;
+  for (const Value* output : node.outputs()) before.push_back(output != nullptr ? output->type : Type());
+  const auto restore = [&](const auto& merge) {
+    for (std::size_t slot = 0; slot < before.size(); ++slot) {
+      if (node.output(slot) != nullptr) merge(before[slot], node.output(slot)->type);
+    }
+  };
+  try {
+    schema::infer(node, !has_own_shapes(node));
+    refine_shapes(node, symbols_);
+    resolve_prefixes(node);
+    restore(keep_known);
+    track_elements(node, symbols_);
+  } catch (const Error&) {
+    // It stands in a branch that is meant for other shapes.
+    restore([](const Type& old, Type& type) { type = old; });
+  }
+}
+
+void Sizes::resolve_prefixes(Node& node) {
+  for (const auto& [size, end] : prefixes_of(node)) prefixes_.try_emplace(size.key(), end);
+  if (prefixes_.empty()) return;
+  for (std::size_t axis = 0; const Shape& met : meeting_sizes(node)) {
+    for (const Dim& whole : met) {
+      const auto gives_way = [&](const Dim& dim) {
+        const auto found = dim == whole ? prefixes_.end() : prefixes_.find(dim.key());
+        return dim == whole || (found != prefixes_.end() && found->second == whole);
+      };
+      if (whole.at_least(0) && std::ranges::all_of(met, gives_way)) (*node.output()->type.shape)[axis] = whole;
+    }
+    ++axis;
+  }
+}
+
+void unify_exported_sizes(Graph& graph) {
+  if (graph.inputs.size() < 2 || graph.first() == nullptr || !std::ranges::any_of(graph.nodes(), is_from_dynamo))
+    return;
+  Partition sizes;
+  for (const Node& node : graph.nodes()) {
+    for (const auto& [size, end] : prefixes_of(node)) sizes.join(size, end);
+    for (std::size_t axis = 0; const Shape& met : meeting_sizes(node)) {
+      for (const Dim& dim : met) sizes.join(dim, (*node.output()->type.shape)[axis]);
+      ++axis;
+    }
+  }
+  std::map<std::pair<std::string, std::string>, Dim> first;
+  for (Value* input : graph.inputs) {
+    if (!input->type.shape) continue;
+    for (Dim& dim : *input->type.shape) {
+      if (!dim.name().empty() && dim.name() != "?")
+        dim = first.try_emplace({dim.name(), sizes.find(dim)}, dim).first->second;
+    }
+  }
+}
+
+}  // namespace nnferry::idioms

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "nnferry/graph/graph.h"
+#include "nnferry/passes/symbols.h"
+
+namespace nnferry::idioms {
+
+/// Infers types again as the graph is rewritten, since a rewrite often proves sizes equal that were not before.
+class Sizes {
+ public:
+  /// Never loses what was known of the outputs. Does nothing for a node with graphs, or outside ONNX's domain.
+  void infer(Node& node);
+  [[nodiscard]] Shape broadcast(const Shape& a, const Shape& b) { return symbols_.broadcast(a, b); }
+
+ private:
+  void resolve_prefixes(Node& node);
+
+  Symbols symbols_;
+  /// For the size of each `table[:n]`, that `n`. Broadcast with `n`, it gives `n` or the model fails.
+  std::unordered_map<std::string, Dim> prefixes_;
+};
+
+/// The dynamo exporter proves sizes equal, names them alike, and then reads each from whichever input it likes. This
+/// makes one symbol of those that also meet in a broadcast. The graph needs `Sizes::infer` afterwards.
+void unify_exported_sizes(Graph& graph);
+
+}  // namespace nnferry::idioms
