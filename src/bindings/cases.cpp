@@ -1,3 +1,53 @@
-#include "bindings/parts.h"
+#include "nnferry/cases/cases.h"
 
-void nnferry::bindings::add_cases(nanobind::module_& module) { module.def_submodule("cases"); }
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/parts.h"
+#include "nnferry/cases/family.h"
+
+namespace nb = nanobind;
+
+namespace nnferry::bindings {
+namespace {
+
+using cases::Case;
+
+nb::bytes bytes_of(const std::string& data) { return nb::bytes(data.data(), data.size()); }
+
+nb::list list_of(const std::vector<std::string>& messages) {
+  nb::list list;
+  for (const std::string& message : messages) list.append(bytes_of(message));
+  return list;
+}
+
+nb::list data_sets_of(const Case& each) {
+  nb::list sets;
+  for (const cases::DataSet& set : each.data_sets)
+    sets.append(nb::make_tuple(list_of(set.inputs), list_of(set.outputs)));
+  return sets;
+}
+
+std::vector<Case> collect(const std::optional<std::string>& op, const std::optional<std::filesystem::path>& folder) {
+  if (!folder) return cases::collect_testcases(op);
+  const auto collection = cases::Collection::from_folder(*folder);
+  return op ? collection.cases(*op) : collection.cases();
+}
+
+}  // namespace
+
+void add_cases(nb::module_& module) {
+  nb::module_ part = module.def_submodule("cases");
+  nb::class_<Case>(part, "Case")
+      .def_ro("name", &Case::name)
+      .def_prop_ro("model", [](const Case& each) { return bytes_of(each.model); })
+      .def_prop_ro("data_sets", data_sets_of)
+      .def_ro("rtol", &Case::rtol)
+      .def_ro("atol", &Case::atol);
+  part.def("family_of", [](const nb::bytes& model) { return cases::family_of({model.c_str(), model.size()}); });
+  part.def("collect", collect, nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace nnferry::bindings

@@ -157,5 +157,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
       .def_prop_ro("shape", [](const StoredTensor& stored) { return stored.tensor.dims(); })
       .def("read_into", nnferry::read_tensor);
   using namespace nnferry::bindings;
-  for (const auto add : {add_cases, add_mxnet, add_paddle, add_sweep, add_to_mxnet}) add(module);
+  for (const auto add : {add_cases, add_mxnet, add_paddle, add_sweep, add_to_mxnet, add_verify}) add(module);
 }

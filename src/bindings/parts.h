@@ -10,5 +10,6 @@ void add_mxnet(nanobind::module_& module);
 void add_paddle(nanobind::module_& module);
 void add_sweep(nanobind::module_& module);
 void add_to_mxnet(nanobind::module_& module);
+void add_verify(nanobind::module_& module);
 
 }  // namespace nnferry::bindings

@@ -1,11 +1,61 @@
+// `nnferry verify`: the work is Python's, since it runs the frameworks.
+
+#include <CLI/CLI.hpp>
+
 #include "cli/commands.h"
+#include "cli/python.h"
+#include "nnferry/passes/interface.h"
 
 namespace nnferry::cli {
+namespace {
 
-void add_verify_command(CLI::App& /*app*/) {}
+/// As one word, so that a value may start with a dash.
+std::string word_for(std::string_view option, const std::string& value) { return fmt::format("{}={}", option, value); }
 
-void verify_conversion(const std::string& /*source*/, const std::string& /*out*/, const Options& /*options*/) {
-  fail("this release cannot verify");
+[[noreturn]] void start(const std::string& source, const std::string& out, Strings words) {
+  words.insert(words.end(), {"--", source, out});
+  become_python("nnferry.verify", words);
+}
+
+}  // namespace
+
+void add_verify_command(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("verify", "Run a source and its result, and compare them");
+  const auto* source = command->add_option("SRC", "The source model")->required();
+  const auto* out = command->add_option("OUT", "What convert wrote: its -o")->required();
+  std::vector<const CLI::Option*> options;
+  const auto add = [&](const char* name, const char* value, const char* help) {
+    CLI::Option* option = command->add_option(name)->description(help)->type_name(value);
+    options.push_back(option);
+    return option;
+  };
+  add("--inputs", "FILE.npz", "Run on these inputs, and not on seeded ones");
+  add("--input", "NAME:DIMS[:DTYPE]", "Fix or free an input's dimensions")->take_all()->check(check_spec<InputSpec>);
+  add("--output", "NAME", "The result was cut at this value")->take_all();
+  add("--weights", "FILE", "A Paddle or MXNet source's weights, if they are not found beside it");
+  add("--seed", "N", "Of the seeded inputs")->check(CLI::NonNegativeNumber);
+  add("--paddle-python", "PYTHON", "The interpreter that has Paddle; default $NNFERRY_PADDLE_PYTHON");
+  add("--mxnet-python", "PYTHON", "The interpreter that has MXNet; default $NNFERRY_MXNET_PYTHON");
+  const auto* dynamic_batch = command->add_flag("--dynamic-batch")->description("The batch size was freed");
+  command->callback([=] {
+    Strings words;
+    for (const CLI::Option* option : options) {
+      for (const std::string& value : option->results()) words.push_back(word_for(option->get_name(), value));
+    }
+    if (dynamic_batch->count() > 0) words.emplace_back("--dynamic-batch");
+    start(source->results().front(), out->results().front(), std::move(words));
+  });
+}
+
+void verify_conversion(const std::string& source, const std::string& out, const Options& options) {
+  Strings words;
+  for (const std::string& spec : options.inputs) words.push_back(word_for("--input", spec));
+  for (const std::string& name : options.outputs) words.push_back(word_for("--output", name));
+  if (options.weights) words.push_back(word_for("--weights", *options.weights));
+  if (options.dynamic_batch) words.emplace_back("--dynamic-batch");
+  // A package and a checkpoint can share one name.
+  if (options.to == Target::Mxnet) start(source, out + "-symbol.json", std::move(words));
+  start(source, out, std::move(words));
 }
 
 }  // namespace nnferry::cli

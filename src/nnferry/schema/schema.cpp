@@ -1,20 +1,14 @@
 #include "nnferry/schema/schema.h"
 
-#include <onnx/defs/parser.h>
-
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "nnferry/schema/lookup.h"
-#include "nnferry/schema/proto.h"
 
 namespace nnferry::schema {
 namespace {
-
-Bytes no_external_data(const onnx::TensorProto& /*tensor*/, std::int64_t /*size*/) {
-  fail("a built-in function cannot have external data");
-}
 
 onnx::AttributeProto::AttributeType type_of(const AttributeValue& value) {
   using Kind = onnx::AttributeProto;
@@ -35,54 +29,6 @@ void check_operands(const Values& values, const std::vector<onnx::OpSchema::Form
         (what == "input" || formal.GetOption() == onnx::OpSchema::Single)) {
       fail("its {} {} is missing", what, formal.GetName());
     }
-  }
-}
-
-/// The node alone, with its attributes' defaults filled in.
-onnx::NodeProto describe_node(const Node& node, const onnx::OpSchema& schema) {
-  onnx::NodeProto proto;
-  proto.set_op_type(node.op);
-  proto.set_domain(node.domain);
-  for (const Value* input : node.inputs()) proto.add_input(input != nullptr ? "in" : "");
-  for (const Value* output : node.outputs()) proto.add_output(output != nullptr ? "out" : "");
-  for (const Attribute& attribute : node.attributes) write_attribute(attribute, *proto.add_attribute());
-  for (const auto& [name, formal] : schema.attributes()) {
-    if (!node.attributes.has(name) && formal.default_value.has_name()) *proto.add_attribute() = formal.default_value;
-  }
-  return proto;
-}
-
-bool build_body(const Node& node, const onnx::OpSchema& schema, const onnx::NodeProto& call,
-                onnx::FunctionProto& body) {
-  if (!schema.HasContextDependentFunction()) {
-    if (schema.HasFunction()) body = *schema.GetFunction();
-    return schema.HasFunction();
-  }
-  // The call describes a graph attribute as an empty graph, which ONNX would copy into the body.
-  if (!node.subgraphs().empty()) return false;
-  std::vector<onnx::TypeProto> types(node.inputs().size());
-  for (std::size_t slot = 0; slot < types.size(); ++slot) {
-    if (node.input(slot) != nullptr) write_type(node.input(slot)->type, types[slot]);
-  }
-  try {
-    return schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(call, types), body,
-                                                schema.context_dependent_function_opset_versions().back());
-  } catch (const std::exception& error) {
-    fail("ONNX cannot expand it: {}", error.what());
-  }
-}
-
-/// A body that is built for one call lists the outputs that the call omits, but does not compute them.
-void define_omitted_outputs(const Node& call, onnx::FunctionProto& body) {
-  for (int slot = 0; slot < body.output_size() && body.input_size() > 0; ++slot) {
-    const auto computes = [&](const onnx::NodeProto& node) {
-      return std::ranges::count(node.output(), body.output(slot)) > 0;
-    };
-    if (call.output(slot) != nullptr || std::ranges::any_of(body.node(), computes)) continue;
-    onnx::NodeProto& filler = *body.add_node();
-    filler.set_op_type("Identity");
-    filler.add_input(body.input(0));
-    filler.add_output(body.output(slot));
   }
 }
 
@@ -129,24 +75,6 @@ void check(const Node& node) {
   for (const auto& [name, formal] : schema->attributes()) {
     if (formal.required && !node.attributes.has(name)) fail("attribute {} is missing", name);
   }
-}
-
-std::optional<Function> function_body(const Node& node) {
-  const onnx::OpSchema* schema = schema_of(node);
-  if (schema == nullptr) return std::nullopt;
-  const onnx::NodeProto call = describe_node(node, *schema);
-  onnx::FunctionProto body;
-  if (!build_body(node, *schema, call, body)) return std::nullopt;
-  define_omitted_outputs(node, body);
-  *body.mutable_attribute_proto() = call.attribute();
-  return read_function(body, {{"", *newest_opset("")}}, no_external_data);
-}
-
-Function parse_function(const std::string& text) {
-  onnx::FunctionProto proto;
-  const onnx::Common::Status status = onnx::OnnxParser::Parse(proto, text);
-  if (!status.IsOK()) fail("{}", status.ErrorMessage());
-  return read_function(proto, {}, no_external_data);
 }
 
 }  // namespace nnferry::schema

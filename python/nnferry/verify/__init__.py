@@ -1,0 +1,53 @@
+"""Runs a source model and its result, each in its own framework, and compares them: `nnferry verify`."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nnferry.verify.frameworks import require
+from nnferry.verify.report import Difference, Divergence, Place, Report, Run
+from nnferry.verify.request import Request
+
+__all__ = ["Difference", "Divergence", "Place", "Report", "Run", "verify"]
+
+
+def verify(
+    src: str | PathLike[str],
+    out: str | PathLike[str],
+    values: Mapping[str, Any] | str | PathLike[str] | None = None,
+    *,
+    inputs: Iterable[str] = (),
+    outputs: Iterable[str] = (),
+    weights: str | PathLike[str] | None = None,
+    dynamic_batch: bool = False,
+    seed: int = 0,
+    paddle_python: str | PathLike[str] | None = None,
+    mxnet_python: str | PathLike[str] | None = None,
+) -> Report:
+    """Compares `out`, which `nnferry.export` wrote and which may have been edited since, with its source `src`.
+
+    Args:
+        values: The inputs by name, or an `.npz` file of them. Without them, it seeds inputs at two sizes.
+        inputs: Each is `NAME:DIMS[:DTYPE]`. These, `outputs`, `weights` and `dynamic_batch` are as in the conversion.
+        paddle_python: The interpreter that has Paddle. Without it, `$NNFERRY_PADDLE_PYTHON`, or else this one.
+        mxnet_python: Likewise, with `$NNFERRY_MXNET_PYTHON`.
+
+    Raises:
+        Error: There is no verdict: a file is bad, a framework is missing, or the source does not run.
+    """
+    require("Comparing", "numpy")
+    from nnferry.verify.procedure import carry_out
+
+    request = Request(
+        source=Path(src),
+        out=Path(out),
+        values=values if values is None or isinstance(values, Mapping) else Path(values),
+        inputs=[inputs] if isinstance(inputs, str) else list(inputs),
+        outputs=[outputs] if isinstance(outputs, str) else list(outputs),
+        weights=Path(weights) if weights else None,
+        dynamic_batch=dynamic_batch,
+        seed=seed,
+        pythons={"paddle": paddle_python, "mxnet": mxnet_python},
+    )
+    return carry_out(request)

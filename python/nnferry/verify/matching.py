@@ -1,0 +1,111 @@
+"""Recognises the source's inner values among the result's, by their elements alone."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnferry.verify.compare import Array, is_float
+from nnferry.verify.side import Trace
+
+_PROBES = 256
+_MASKED = -9e3
+"""Attention masks add such numbers. They would set the scale for all the scores beside them."""
+_MOST_TIES = 0.01
+
+
+def _numbers(value: Any) -> Array | None:
+    """The elements as finite real numbers in a row."""
+    if not isinstance(value, np.ndarray | np.generic) or value.size == 0 or value.dtype.kind in "OSU":
+        return None
+    row = np.ravel(value)
+    if row.dtype.kind == "c":
+        row = row.real + 2 * row.imag
+    row = row.astype(np.float32 if row.itemsize <= 4 and is_float(row.dtype) else np.float64, copy=False)
+    return row if np.isfinite(row).all() else np.nan_to_num(row, nan=3e30, posinf=1e30, neginf=-1e30)
+
+
+def _errors(actual: Array, expected: Array, scale: Any) -> Array:
+    with np.errstate(all="ignore"):
+        errors: Array = (np.abs(actual - expected) / np.maximum(scale, np.abs(expected))).max(axis=-1)
+    return errors
+
+
+@dataclass
+class Sighting:
+    """What is kept of one value of the result."""
+
+    size: int = 0
+    probes: Array | None = None
+    errors: dict[int, float] = field(default_factory=dict)
+    """For each step of the source that it may be."""
+
+
+class Matcher:
+    def __init__(self, source: Trace, share: float) -> None:
+        self._share = share
+        self._source = source
+        self._rows = {n: row for n, step in enumerate(source.steps) if (row := _numbers(step.kept)) is not None}
+        self._scales = {
+            n: max(float(np.abs(row[row > _MASKED]).max(initial=0)), 1e-30) for n, row in self._rows.items()
+        }
+        self._by_size: dict[int, list[int]] = defaultdict(list)
+        for number, row in self._rows.items():
+            self._by_size[row.size].append(number)
+        # A few elements rule out most pairs, so that only the rest are compared in full.
+        self._positions = {
+            size: np.arange(size) if size <= _PROBES else np.random.default_rng(0).integers(size, size=_PROBES)
+            for size in self._by_size
+        }
+        self._probes = {
+            size: np.stack([self._rows[n][self._positions[size]] for n in group])
+            for size, group in self._by_size.items()
+        }
+
+    def size_of(self, number: int) -> int:
+        """0 for a step of the source whose value was not seen."""
+        return self._rows[number].size if number in self._rows else 0
+
+    def sight(self, value: Any) -> Sighting:
+        row = _numbers(value)
+        if row is None or row.size not in self._by_size:
+            return Sighting()
+        sighting = Sighting(row.size, probes := row[self._positions[row.size]])
+        group = self._by_size[row.size]
+        scales = np.array([self._scales[number] for number in group])[:, None]
+        for number in np.compress(_errors(probes, self._probes[row.size], scales) <= self._share, group).tolist():
+            error = float(_errors(row, self._rows[number], self._scales[number]))
+            if error <= (self._share if is_float(self._source.steps[number].kept.dtype) else 0):
+                sighting.errors[number] = error
+        return sighting
+
+    def distance(self, sighting: Sighting, number: int) -> float:
+        """Roughly, between values of one size: 0 if they are equal, and about 1 if they are unrelated."""
+        expected = self._rows[number][self._positions[sighting.size]].astype(np.float64)
+        return float(np.linalg.norm(sighting.probes - expected) / max(float(np.linalg.norm(expected)), 1e-30))
+
+
+class TieBreaker:
+    """Rounds as the source did. A value half-way between two levels can go either way, and that spreads."""
+
+    def __init__(self, source: Trace, steps: Mapping[str, float]) -> None:
+        self.ties = 0
+        self._by_size: dict[int, list[tuple[Array, float]]] = defaultdict(list)
+        for step in source.steps:
+            if step.name in steps and isinstance(step.kept, np.ndarray):
+                self._by_size[step.kept.size].append((step.kept, steps[step.name]))
+
+    def __call__(self, value: Any) -> Array | None:
+        """The source's value, if this one differs from it by one level in a few elements."""
+        row = _numbers(value)
+        for expected, step in self._by_size.get(0 if row is None else row.size, ()):
+            if row is None or np.abs(row[:_PROBES] - expected.flat[:_PROBES].astype(np.float32)).max() > 1.01 * step:
+                continue
+            gaps = np.abs(row - expected.ravel().astype(np.float32))
+            count = int(np.count_nonzero(gaps > step / 100))
+            if 0 < count <= max(1, _MOST_TIES * row.size) and gaps.max() <= 1.01 * step:
+                self.ties += count
+                return expected
+        return None

@@ -1,0 +1,172 @@
+"""Runs an ONNX model: in ONNX Runtime with its graph optimisations off, or else in ONNX's reference evaluator."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx.reference import ReferenceEvaluator
+
+from nnferry.errors import Error
+from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, one_line, trace_graph
+
+_NUMBERS = ["bool", "float", "float16", "double", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
+_PLAIN_TYPES = {f"tensor({name})" for name in [*_NUMBERS, "string"]}
+"""Those that ONNX Runtime can exchange with numpy."""
+
+_IR_VERSION = 10
+"""ONNX Runtime refuses a file of a newer version than its own, even if that uses nothing new."""
+
+_Runner = Callable[[Feeds], dict[str, Any]]
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    data = path.read_bytes()
+    if data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n").startswith((b"<", b"#")):
+        return onnx.parser.parse_model(data.decode("utf-8-sig"))
+    return onnx.ModelProto.FromString(data)
+
+
+def _uses(node: onnx.NodeProto) -> list[str]:
+    """With the names that its subgraphs use, some of which are their own."""
+    names = list(node.input)
+    for graph in [attribute.g for attribute in node.attribute if attribute.HasField("g")]:
+        names += [name for inner in graph.node for name in _uses(inner)] + [each.name for each in graph.output]
+    return [name for name in names if name]
+
+
+def _needed_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """Those that the outputs need: in the file's order, but each behind those that it uses."""
+    makers = {name: number for number, node in enumerate(graph.node) for name in node.output}
+    needs = [[makers[name] for name in _uses(node) if name in makers] for node in graph.node]
+
+    def visit(roots: list[int]) -> list[int]:
+        order, seen, stack = [], set(), [(root, False) for root in reversed(roots)]
+        while stack:
+            number, is_ready = stack.pop()
+            if is_ready:
+                order.append(number)
+            elif number not in seen:
+                seen.add(number)
+                stack += [(number, True), *((needed, False) for needed in needs[number])]
+        return order
+
+    return [graph.node[number] for number in visit(sorted(visit([makers[name] for name in outputs if name in makers])))]
+
+
+def _cut(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
+    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in _needed_nodes(graph, outputs)]
+    used = {name for node in nodes for name in _uses(node)} | set(outputs)
+    constants = {tensor.name for tensor in graph.initializer}
+    del graph.node[:]
+    graph.node.extend(nodes)
+    for number in reversed(range(len(graph.input))):
+        if graph.input[number].name not in used | constants:
+            del graph.input[number]
+
+
+def _forget_sizes(graph: onnx.GraphProto) -> None:
+    """Files declare wrong inner shapes, and `--input` may free an input's."""
+    constants = {tensor.name for tensor in graph.initializer}
+    for info in [*graph.value_info, *graph.output]:
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    for info in graph.input:
+        for dim in info.type.tensor_type.shape.dim if info.name not in constants else ():
+            dim.Clear()
+
+
+class OnnxSide:
+    def __init__(self, path: Path, outputs: Sequence[str], types: dict[str, str] | None = None) -> None:
+        """`types` are for the inputs that the file gives none."""
+        self._path, self._outputs = path, list(outputs)
+        try:
+            self._model = _read(path)
+        except Exception as error:
+            raise Error(f"onnx cannot read {path}: {one_line(error)}") from error
+        self._model.ir_version = min(self._model.ir_version, _IR_VERSION)
+        graph = self._model.graph
+        for info in graph.input:
+            if not info.type.WhichOneof("value") and (dtype := (types or {}).get(info.name)):
+                info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        _cut(graph, outputs)
+        _forget_sizes(graph)
+        self._declared = {info.name: info.SerializeToString() for info in [*graph.value_info, *graph.output]}
+        self._start: Callable[[list[str]], _Runner] = self._start_onnxruntime
+        self.title = f"ONNX Runtime {onnxruntime.__version__}"
+        self._tracer: _Runner | None = None
+        try:
+            self._runner = self._start(self._outputs)
+        except Exception as error:  # noqa: BLE001 - Its exceptions have no base of their own.
+            self._fall_back(one_line(error))
+
+    def _fall_back(self, reason: str) -> None:
+        self._start = self._start_reference
+        self.title = f"ONNX's reference evaluator {onnx.__version__}, since ONNX Runtime cannot run it"
+        try:
+            onnx.load_external_data_for_model(self._model, str(self._path.parent))
+            self._runner = self._start(self._outputs)
+        except Exception as error:
+            raise Error(
+                f"nothing can run {self._path}\n  ONNX Runtime: {reason}\n"
+                f"  ONNX's reference evaluator: {one_line(error)}"
+            ) from error
+
+    def _set_outputs(self, names: list[str]) -> None:
+        graph = self._model.graph
+        del graph.output[:]
+        for name in dict.fromkeys(names):
+            graph.output.add().ParseFromString(self._declared.get(name, b""))
+            graph.output[-1].name = name
+
+    def _start_onnxruntime(self, names: list[str]) -> _Runner:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self._path.parent))
+        self._set_outputs(names)
+        session = onnxruntime.InferenceSession(
+            self._model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
+        )
+        ports = [*session.get_inputs(), *(each for each in session.get_outputs() if each.name in self._outputs)]
+        for port in ports:
+            if port.type.startswith("tensor") and port.type not in _PLAIN_TYPES:
+                raise TypeError(f"it cannot exchange a {port.type} with numpy")
+        wanted = [
+            each.name for each in session.get_outputs() if each.type in _PLAIN_TYPES or each.name in self._outputs
+        ]
+        return lambda feeds: dict(zip(wanted, session.run(wanted, self._select(feeds)), strict=True))
+
+    def _start_reference(self, names: list[str]) -> _Runner:
+        self._set_outputs(names)
+        evaluator = ReferenceEvaluator(self._model)
+
+        def run(feeds: Feeds) -> dict[str, Any]:
+            with np.errstate(all="ignore"):
+                return dict(zip(names, evaluator.run(names, self._select(feeds)), strict=True))
+
+        return run
+
+    def _select(self, feeds: Feeds) -> dict[str, Any]:
+        return {info.name: feeds[info.name] for info in self._model.graph.input if info.name in feeds}
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        try:
+            values = self._runner(feeds)
+        except Exception as error:
+            raise RunFailed(one_line(error)) from error
+        return [values[name] for name in self._outputs]
+
+    def trace(self, feeds: Feeds, digest: Digest) -> Trace:
+        nodes = [Node(n.name, n.op_type, _uses(n), list(filter(None, n.output))) for n in self._model.graph.node]
+        # Asking for an optional output that nothing uses can change what a node does.
+        used = {name for node in nodes for name in node.inputs}
+        names = [*self._outputs, *(name for node in nodes for name in node.outputs if name in used)]
+        try:
+            self._tracer = self._tracer or self._start(names)
+            values = self._tracer(feeds)
+        except Exception as error:
+            raise RunFailed(one_line(error)) from error
+        return trace_graph(nodes, self._outputs, feeds, values.get, digest)

@@ -1,0 +1,146 @@
+"""Tells what the two paths hold, and starts the frameworks that run them."""
+
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnferry.errors import Error
+from nnferry.files import export
+from nnferry.verify.foreign_side import ForeignSide
+from nnferry.verify.frameworks import require
+from nnferry.verify.outline import Input, Outline, read_outline
+from nnferry.verify.request import Request
+from nnferry.verify.side import Side
+
+_SYMBOL = "-symbol.json"
+
+
+@dataclass
+class Target:
+    """A result, and what its files say of it."""
+
+    format: str
+    files: list[str]
+    inputs: list[Input] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    half_type: str = ""
+
+
+def _mxnet_inputs(symbol: Path) -> list[Input]:
+    """The variables that declare a shape."""
+    try:
+        nodes = json.loads(symbol.read_text("utf-8-sig"))["nodes"]
+        shapes = {node["name"]: node.get("attrs", {}).get("__shape__") for node in nodes if node["op"] == "null"}
+        return [
+            Input(name, "", [max(int(dim), 0) or "" for dim in shape.strip("()[]").split(",") if dim.strip()])
+            for name, shape in shapes.items()
+            if shape
+        ]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise Error(f"{symbol} is not an MXNet symbol: {error!r}") from None
+
+
+def find_result(out: Path) -> Target:
+    if (out / "__init__.py").is_file():
+        return Target("torch", [str(out)])
+    prefix = str(out).removesuffix(_SYMBOL).removesuffix("-0000.params")
+    if Path(prefix + _SYMBOL).is_file() and (prefix != str(out) or not out.is_file()):
+        return Target("mxnet", [prefix + _SYMBOL, prefix + "-0000.params"], _mxnet_inputs(Path(prefix + _SYMBOL)))
+    if not out.exists():
+        raise Error(f"there is no result at {out}: no package, no ONNX file and no {out.name}{_SYMBOL}")
+    outline = read_outline(out)
+    if outline.format != "ONNX":
+        raise Error(f"{out} is a {outline.format} model that nnferry did not write; the source comes first")
+    return Target("onnx", outline.files, outline.inputs, outline.outputs, outline.half_type)
+
+
+def _spec(name: str, dims: Any) -> str:
+    return f"{name}:{','.join(str(dim) or '?' for dim in dims)}"
+
+
+def declared_inputs(request: Request) -> list[Input]:
+    """The inputs without `--input`, if the file says enough of them."""
+    with suppress(Error):
+        return read_outline(request.source, request.weights, (), request.outputs).inputs if request.inputs else []
+    return []
+
+
+def read_source(request: Request, target: Target, values: Mapping[str, Any] | None) -> Outline:
+    """Completes the request with what the result and the values show of the conversion's options."""
+
+    def read() -> Outline:
+        return read_outline(request.source, request.weights, request.inputs, request.outputs)
+
+    shapes: dict[str, Any] = {each.name: each.dims for each in target.inputs if each.dims is not None}
+    shapes.update({name: value.shape for name, value in (values or {}).items() if isinstance(value, np.ndarray)})
+    try:
+        outline = read()
+    except Error as error:
+        # An MXNet file has no shapes, and some of its operators cannot be read without them.
+        request.inputs = request.inputs or [_spec(*each) for each in shapes.items()]
+        with suppress(Error):
+            return read()
+        raise error from None
+    if not request.outputs and target.outputs and target.outputs != outline.outputs:
+        with suppress(Error):
+            outline = read_outline(request.source, request.weights, request.inputs, target.outputs)
+            request.outputs = target.outputs
+    request.inputs += [
+        _spec(each.name, shapes[each.name])
+        for each in outline.inputs
+        if each.dims is None and each.name in shapes and not each.is_sequence
+    ]
+    return outline
+
+
+def require_frameworks(source: Outline, target: Target) -> None:
+    modules = ["onnx", "onnxruntime"] if "onnx" in (source.format.lower(), target.format) else []
+    require("Running these models", *modules, *(["torch", "safetensors"] if target.format == "torch" else []))
+
+
+def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
+    if source.format == "ONNX":
+        from nnferry.verify.onnx_side import OnnxSide
+
+        return OnnxSide(Path(source.files[0]), source.outputs, {each.name: each.dtype for each in source.inputs})
+    framework = "mxnet" if "mxnet" in source.format.lower() else "paddle"
+    side = ForeignSide(framework, request.pythons[framework], source.files, request.outputs, is_judge=True)
+    return stack.enter_context(side)
+
+
+def open_result(request: Request, target: Target, source: Outline, stack: ExitStack) -> Side:
+    if target.format == "torch":
+        from nnferry.verify.torch_side import TorchSide
+
+        return TorchSide(Path(target.files[0]), [each.name for each in source.inputs], source.outputs)
+    if target.format == "onnx":
+        from nnferry.verify.onnx_side import OnnxSide
+
+        _check_count(len(target.outputs), source)
+        return OnnxSide(Path(target.files[0]), target.outputs)
+    side = stack.enter_context(ForeignSide("mxnet", request.pythons["mxnet"], target.files, [], is_judge=False))
+    _check_count(side.output_count, source)
+    return side
+
+
+def _check_count(count: int, source: Outline) -> None:
+    if count != len(source.outputs):
+        raise Error(
+            f"the result has {count} outputs and the source {len(source.outputs)}; "
+            "if it was cut with --output, give verify the same"
+        )
+
+
+def convert_afresh(request: Request, source: Outline, folder: Path) -> Side | None:
+    """The package as it was before any edits, if it needs no options that `verify` lacks."""
+    from nnferry.verify.torch_side import TorchSide
+
+    with suppress(Error):
+        export(request.source, folder, "torch", weights=request.weights, inputs=request.inputs, outputs=request.outputs)
+        return TorchSide(folder, [each.name for each in source.inputs], source.outputs)
+    return None

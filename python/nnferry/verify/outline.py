@@ -1,0 +1,40 @@
+"""What nnferry's readers can tell of a model without running it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnferry import _native
+
+
+@dataclass
+class Input:
+    name: str
+    dtype: str
+    """Empty if it holds no tensors, or if the file does not say."""
+    dims: list[int | str] | None
+    """A free dimension is its name, which may be empty. None if even the rank is unknown."""
+    is_sequence: bool = False
+    rows: int | None = None
+    """Its elements index a table, and the smallest such table has this many rows."""
+    compared_with: int | None = None
+
+
+@dataclass
+class Outline:
+    format: str
+    files: list[str]
+    """The graph's file, and then those of the weights."""
+    inputs: list[Input]
+    outputs: list[str]
+    half_type: str
+    """The coarsest float type that it computes in, if that has 16 bits."""
+    steps: dict[str, float]
+    """By name, the quantized values and the distance between their neighbouring levels."""
+
+
+def read_outline(
+    path: Path, weights: Path | None = None, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> Outline:
+    fields = _native.verify.outline(path, weights, list(inputs), list(outputs))
+    return Outline(**{**fields, "inputs": [Input(**each) for each in fields["inputs"]]})

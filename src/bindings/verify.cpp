@@ -1,0 +1,75 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/parts.h"
+#include "nnferry/load.h"
+#include "nnferry/verify/outline.h"
+
+namespace nb = nanobind;
+
+namespace nnferry::bindings {
+namespace {
+
+using Path = std::filesystem::path;
+
+nb::object text_of(const std::string& name) {
+  return nb::bytes(name.data(), name.size()).attr("decode")("utf-8", "surrogateescape");
+}
+
+nb::list texts_of(const Strings& names) {
+  nb::list texts;
+  for (const std::string& name : names) texts.append(text_of(name));
+  return texts;
+}
+
+/// The fields of `nnferry.verify.outline.Input`.
+nb::dict describe(const verify::Input& input) {
+  Type type = input.type;
+  if (type.kind == Type::Kind::Optional) type = Type(*type.element);
+  const bool is_sequence = type.kind == Type::Kind::Sequence;
+  if (is_sequence) type = Type(*type.element);
+  nb::list dims;
+  for (const Dim& dim : type.shape.value_or(Shape()))
+    dims.append(dim.value() ? nb::cast(*dim.value()) : text_of(dim.name()));
+  nb::dict fields;
+  fields["name"] = text_of(input.name);
+  fields["dtype"] = type.is_tensor() && type.dtype != DType::Undefined ? name_of(type.dtype) : std::string_view();
+  fields["dims"] = type.shape ? nb::object(dims) : nb::none();
+  fields["is_sequence"] = is_sequence;
+  fields["rows"] = input.rows;
+  fields["compared_with"] = input.compared_with;
+  return fields;
+}
+
+/// The fields of `nnferry.verify.outline.Outline`.
+nb::dict outline_file(const Path& source, const std::optional<Path>& weights, const Strings& inputs,
+                      const Strings& outputs) {
+  ReadOptions options{.weights = weights, .outputs = outputs};
+  for (const std::string& text : inputs) options.inputs.push_back(InputSpec::parse(text));
+  Model model = load_model(source, options);
+  if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.native())), model.problems);
+  const verify::Outline outline = verify::outline(model);
+  nb::list described;
+  for (const verify::Input& input : outline.inputs) described.append(describe(input));
+  nb::dict steps;
+  for (const auto& [name, step] : outline.steps) steps[text_of(name)] = step;
+  nb::dict fields;
+  fields["format"] = model.format;
+  fields["files"] = texts_of(model.files);
+  fields["inputs"] = described;
+  fields["outputs"] = texts_of(outline.outputs);
+  fields["half_type"] = outline.half_type ? name_of(*outline.half_type) : std::string_view();
+  fields["steps"] = steps;
+  return fields;
+}
+
+}  // namespace
+
+void add_verify(nb::module_& module) {
+  module.def_submodule("verify").def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+}
+
+}  // namespace nnferry::bindings
