@@ -1,13 +1,71 @@
 #include "nnferry/mxnet/reader.h"
 
+#include <algorithm>
+
+#include "nnferry/io/file.h"
+#include "nnferry/mxnet/read/checkpoint.h"
+#include "nnferry/mxnet/read/plan.h"
+#include "nnferry/mxnet/read/registry.h"
+#include "nnferry/mxnet/read/translate.h"
+#include "nnferry/schema/schema.h"
+
 namespace nnferry::mxnet {
 
-std::vector<std::filesystem::path> find_programs(const std::filesystem::path& /*source*/) { return {}; }
+namespace fs = std::filesystem;
 
-std::optional<std::string> explain(const std::filesystem::path& /*source*/) { return std::nullopt; }
+namespace {
 
-Model read(const std::filesystem::path& /*program*/, const ReadOptions& /*options*/) {
-  fail("this release cannot read MXNet");
+/// The params without what is an input after all. Some checkpoints were saved with their last batch in them.
+reading::Params without_inputs(reading::Params params, const reading::Symbol& symbol,
+                               const std::vector<InputSpec>& specs) {
+  for (const InputSpec& spec : specs) params.erase(spec.name);
+  if (params.contains("data") && reading::make_plan(symbol, params, {}).inputs.empty()) params.erase("data");
+  return params;
+}
+
+}  // namespace
+
+std::vector<fs::path> find_programs(const fs::path& source) {
+  std::vector<fs::path> files = reading::files_at(source);
+  std::erase_if(files, [](const fs::path& file) { return !reading::is_symbol_file(file); });
+  return files;
+}
+
+std::optional<std::string> explain(const fs::path& source) {
+  if (std::ranges::none_of(reading::files_at(source), reading::is_params_file)) return std::nullopt;
+  return "MXNet weights without a graph; name the symbol file, PREFIX-symbol.json, which Gluon's export writes";
+}
+
+Model read(const fs::path& program, const ReadOptions& options) {
+  if (!options.renamed_ops.empty()) fail("it is an MXNet model; --rename-op is for Paddle");
+  const reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
+  const std::optional<fs::path> weights = options.weights ? options.weights : reading::find_params(program, symbol);
+
+  Model model{.format = "MXNet", .producer = "MXNet", .files = {program}};
+  model.producer_version =
+      fmt::format("{}.{}.{}", symbol.version / 10000, symbol.version / 100 % 100, symbol.version % 100);
+  model.opsets[""] = schema::newest_opset("").value();
+  if (weights) model.files.push_back(*weights);
+  const reading::Params params =
+      without_inputs(weights ? reading::read_params_file(*weights) : reading::Params(), symbol, options.inputs);
+  reading::translate(symbol, params, options, model);
+  model.graph->name = program.stem();
+  return model;
+}
+
+Strings input_names(const fs::path& program, const fs::path& weights) {
+  const reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
+  const reading::Plan plan =
+      reading::make_plan(symbol, without_inputs(reading::read_params_file(weights), symbol, {}), {});
+  Strings names;
+  for (const auto& input : plan.inputs) names.push_back(symbol.nodes[input.node].name);
+  return names;
+}
+
+std::vector<Strings> readable_operators() {
+  std::vector<Strings> names;
+  for (const reading::Converter& converter : reading::registry().all()) names.push_back(converter.names);
+  return names;
 }
 
 }  // namespace nnferry::mxnet

@@ -21,4 +21,10 @@ std::optional<std::string> explain(const std::filesystem::path& source);
 /// weights stay in their files.
 Model read(const std::filesystem::path& program, const ReadOptions& options);
 
+/// The variables that the heads depend on, and that are neither in the params nor labels, in the symbol's order.
+Strings input_names(const std::filesystem::path& program, const std::filesystem::path& weights);
+
+/// The operators that `read` converts: for each, its name and then its aliases.
+std::vector<Strings> readable_operators();
+
 }  // namespace nnferry::mxnet

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "nnferry/graph/model.h"
+#include "nnferry/mxnet/read/params.h"
+#include "nnferry/mxnet/read/symbol.h"
+#include "nnferry/passes/read_options.h"
+
+namespace nnferry::mxnet::reading {
+
+/// Fills in the model's graph, its source operators and its problems.
+void translate(const Symbol& symbol, const Params& params, const ReadOptions& options, Model& model);
+
+}  // namespace nnferry::mxnet::reading
