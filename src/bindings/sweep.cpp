@@ -1,3 +1,32 @@
+#include "nnferry/cases/sweep/sweep.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings/parts.h"
 
-void nnferry::bindings::add_sweep(nanobind::module_& module) { module.def_submodule("sweep"); }
+namespace nb = nanobind;
+
+namespace nnferry::bindings {
+namespace {
+
+nb::tuple draw_case(const std::string& op, std::uint64_t seed, std::uint64_t index) {
+  const cases::sweep::DrawnCase drawn = cases::sweep::draw_case(op, seed, index);
+  nb::list data_sets;
+  for (const std::vector<std::string>& inputs : drawn.data_sets) {
+    nb::list messages;
+    for (const std::string& input : inputs) messages.append(nb::bytes(input.data(), input.size()));
+    data_sets.append(messages);
+  }
+  return nb::make_tuple(nb::bytes(drawn.model.data(), drawn.model.size()), data_sets);
+}
+
+}  // namespace
+
+void add_sweep(nb::module_& module) {
+  nb::module_ sweep = module.def_submodule("sweep");
+  sweep.def("operators", cases::sweep::operators);
+  sweep.def("draw_case", draw_case);
+}
+
+}  // namespace nnferry::bindings

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import resize_sweep
 import torch
+from other_answers import check_answer
 from support import (
     Case,
     assert_same,
@@ -60,12 +60,6 @@ def test_matches_onnxruntime(case, tmp_path):
     check_case(case, tmp_path)
 
 
-def test_sweep(tmp_path):
-    results = resize_sweep.sweep(range(60), tmp_path)
-    assert len(results.pop("right")) > 40
-    assert results == {}
-
-
 @pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64, np.uint16, np.bool_, np.complex64, object])
 def test_nearest_moves_any_type(dtype, tmp_path):
     x = np.arange(6).reshape(1, 2, 3)
@@ -78,13 +72,13 @@ def test_crops_an_axis_that_keeps_its_size(tmp_path):
     """ONNX Runtime ignores the roi there, against the specification."""
     attributes = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
     case = Case("Resize", [scales(0, 2, 4), scales(0.25, 1.25), None, ints(3)], attributes)
-    assert resize_sweep.outcome(case, [scales(1, 3, 9)], tmp_path) == "right"
+    check_answer(case, [scales(1, 3, 9)], tmp_path)
 
 
 def test_upsample_1_has_a_scale_for_height_and_width(tmp_path):
     old = Case("Upsample", [IMAGE], {"height_scale": 2.0, "width_scale": 1.5, "mode": "bilinear"}, opset=6)
     new = Case("Upsample", [IMAGE], {"scales": [1.0, 1.0, 2.0, 1.5], "mode": "linear"}, opset=7)
-    assert resize_sweep.outcome(old, run_onnxruntime(*new.model()), tmp_path) == "right"
+    check_answer(old, run_onnxruntime(*new.model()), tmp_path)
 
 
 @pytest.mark.parametrize(

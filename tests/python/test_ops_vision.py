@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from other_answers import check_answer, run_reference
 from PIL import Image
-from resize_sweep import outcome, run_reference
 from support import Case, assert_same, check, check_case, convert, floats, ints, run_module
 
 IMAGE = floats(2, 4, 7, 9)
@@ -92,7 +92,7 @@ def test_grid_sample(mode, padding, tmp_path):
     ids=str,
 )
 def test_matches_the_reference_where_onnxruntime_has_no_kernel(case, tmp_path):
-    assert outcome(case, run_reference(*case.model()), tmp_path) == "right"
+    check_answer(case, run_reference(*case.model()), tmp_path)
 
 
 def test_deform_conv_in_three_dimensions(tmp_path):
@@ -100,7 +100,7 @@ def test_deform_conv_in_three_dimensions(tmp_path):
     x, weight, offset = floats(1, 2, 4, 5, 3), floats(3, 2, 2, 2, 2), np.zeros((1, 24, 3, 4, 2), "f")
     offset[:, 1::3] = 1
     plain = Case("Conv", [x[:, :, :, 1:], weight], {"pads": [0, 0, 0, 0, 1, 0]})
-    assert outcome(Case("DeformConv", [x, weight, offset]), run_reference(*plain.model()), tmp_path) == "right"
+    check_answer(Case("DeformConv", [x, weight, offset]), run_reference(*plain.model()), tmp_path)
 
 
 @pytest.mark.parametrize("case", [ALIGN, POOL, DEFORM, FOLD], ids=str)

@@ -51,6 +51,9 @@ void clip_11(Node& node) {
     if (!bound || bound->size() != 1 || !fits_float32(bound->front())) return by(clip_by_extremes)(node);
     bounds.set(name, bound->front());
   }
+  // The older version does not say what bounds in the wrong order mean.
+  if (bounds.has("min") && bounds.has("max") && bounds.real("min", 0) > bounds.real("max", 0))
+    return by(clip_by_extremes)(node);
   node.attributes = std::move(bounds);
   node.set_inputs({node.input(0)});
 }

@@ -105,6 +105,13 @@ void spell_resize(Node& node) {
       node.set_input(slot, Builder(node).constant(Tensor::from_floats(DType::Float32, {0}, {})));
     if (node.version >= 13 && node.input(slot) != nullptr && !is_given(node.input(slot))) node.set_input(slot, nullptr);
   }
+  // Beside scales or sizes that have elements, the other can only be empty.
+  for (const std::size_t slot : {2, 3}) {
+    const Value* other = node.input(5 - slot);
+    if (node.version >= 13 && node.input(slot) != nullptr && !node.input(slot)->type.static_dims() && is_given(other) &&
+        other->type.static_dims())
+      node.set_input(slot, nullptr);
+  }
   if (node.version < 13 || node.attributes.text(kTransformation, "") != "tf_half_pixel_for_nn") return;
   if (node.attributes.text("mode", "nearest") != "nearest" || node.attributes.text("nearest_mode", "") != "floor")
     fail("from opset 13 on, it has no tf_half_pixel_for_nn transformation");

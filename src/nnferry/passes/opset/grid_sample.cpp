@@ -1,4 +1,4 @@
-// GridSample of images by gathers.
+// GridSample of images by gathers, and the AffineGrid that feeds it.
 
 #include "nnferry/graph/clone.h"
 #include "nnferry/passes/opset/rewriting.h"
@@ -64,8 +64,48 @@ void grid_sample(Node& node) {
   replace_node(node, {b.op("Transpose", {sum}, {{"perm", Ints{0, 3, 1, 2}}})});
 }
 
+/// From -1 to 1 along an axis of `size` elements. With aligned corners, a lone element is at 1, as in ONNX Runtime.
+Value* coordinates(Builder& b, Value* size, DType dtype, bool is_aligned) {
+  Value* one = b.scalar(dtype, 1);
+  Value* two = b.scalar(dtype, 2);
+  Value* index = cast(b, b.op("Range", {int_scalar(b, 0), size, int_scalar(b, 1)}), dtype);
+  Value* count = cast(b, size, dtype);
+  if (!is_aligned) return b.op("Sub", {b.op("Div", {b.op("Add", {b.op("Mul", {index, two}), one}), count}), one});
+  Value* last = b.op("Sub", {count, one});
+  return b.op("Sub", {one, b.op("Div", {b.op("Mul", {b.op("Sub", {last, index}), two}), b.op("Max", {last, one})})});
+}
+
+/// The function body squeezes without naming the axes, so it fails on a batch or a size of 1.
+void affine_grid(Node& node) {
+  const std::optional<Ints> length = node.required_input(1).type.static_dims();
+  if (length != Ints{4} && length != Ints{5}) fail("before opset 20, its size must be known to have 4 or 5 elements");
+  const std::int64_t rank = element_count(*length) - 2;
+  const DType dtype = known_dtype(node.required_input(0));
+  const DType wide = dtype == DType::Float64 ? dtype : DType::Float32;
+  const auto first_axes = [](std::int64_t count) {
+    Ints axes = iota(count);
+    for (std::int64_t& axis : axes) ++axis;
+    return axes;
+  };
+  Builder b(node);
+  Value* theta = b.op("Unsqueeze", {cast(b, node.input(0), wide), b.ints(first_axes(rank))});
+  const auto column = [&](std::int64_t index) {
+    return b.op("Gather", {theta, int_scalar(b, index)}, {{"axis", rank + 2}});
+  };
+  Value* grid = column(rank);
+  for (std::int64_t back = 0; back < rank; ++back) {
+    Value* size = b.op("Gather", {node.input(1), int_scalar(b, rank + 1 - back)});
+    Value* along = coordinates(b, size, wide, node.attributes.integer("align_corners", 0) != 0);
+    grid = b.op("Add", {grid, b.op("Mul", {column(back), b.op("Unsqueeze", {along, b.ints(first_axes(back + 1))})})});
+  }
+  replace_node(node, {cast(b, grid, dtype)});
+}
+
 }  // namespace
 
-void add_grid_sample_definition(StepTable& table) { table.define("GridSample", grid_sample); }
+void add_grid_sample_definition(StepTable& table) {
+  table.define("AffineGrid", affine_grid);
+  table.define("GridSample", grid_sample);
+}
 
 }  // namespace nnferry::opset

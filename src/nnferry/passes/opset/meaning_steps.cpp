@@ -1,6 +1,6 @@
 // Versions in which the same node computes something else.
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/passes/opset/rewriting.h"
 #include "nnferry/passes/opset/steps.h"
 
 namespace nnferry::opset {
@@ -106,6 +106,15 @@ void tile_6(Node& node) {
   node.set_inputs({node.input(0), b.op("ScatterElements", {ones, as_index(2), as_index(1)})});
 }
 
+/// It took integers, and cut off the fraction of its result.
+void integers_as_floats(Node& node) {
+  const DType dtype = node.required_input(0).type.dtype;
+  if (!is_integer(dtype)) return;
+  Builder before(node);
+  node.set_input(0, cast(before, node.input(0), DType::Float64));
+  postprocess(node, 0, [&](Builder& b, Value* y) { return cast(b, y, dtype); });
+}
+
 /// PyTorch's exporter leaves out the last axis of a real signal. ONNX Runtime accepts that, though no version does.
 void complete_stft_signal(Node& node) {
   if (node.required_input(0).type.rank() != 2) return;
@@ -121,8 +130,10 @@ void add_meaning_steps(StepTable& table) {
   table.add("BatchNormalization", 9, batch_normalization_9);
   table.add("BatchNormalization", 14, batch_normalization_14);
   table.add("Dropout", 10, dropout_10);
+  table.add("Erf", 13, integers_as_floats);
   table.add("GroupNormalization", 21, group_normalization_21);
   table.add("PRelu", 7, prelu_7);
+  table.add({"ReduceLogSum", "ReduceLogSumExp"}, 28, integers_as_floats);
   table.add({"Softmax", "LogSoftmax", "Hardmax"}, 13, softmax_13);
   table.add("STFT", Node::kNewest, complete_stft_signal);
   table.add("Tile", 6, tile_6);

@@ -89,14 +89,22 @@ class Retargeter final : public Walk {
     if (is_standard && needs_step_up(node)) return opset::step_up(node);
     if (is_standard && node.version < options_.opset) {
       opset::drop_memory_hint(node);
+      // From opset 18 on, ONNX's inference fails on a node that leaves them out.
+      if (node.is("MeanVarianceNormalization") && !node.attributes.has("axes"))
+        node.attributes.set("axes", Ints{0, 2, 3});
       node.version = schema::is_available(node.op, options_.opset) ? options_.opset : Node::kNewest;
       return true;
     }
     if (is_moved && keeping_types(node, [&] { return fit(node); })) return true;
-    const bool folds = is_standard && (options_.simplify || is_added(node));
+    const bool folds = is_standard && (options_.simplify || is_added(node)) && !is_left_to_steps(node);
     if (folds && (hoist_constant(node) || take_branch(node) || resolve_cast_like(node))) return true;
     if (!visit_graphs(node) && type_or_fold(node, folds, is_moved)) return true;
     return is_standard && node.version > options_.opset && keeping_types(node, [&] { return step_down(node); });
+  }
+
+  /// Folded away before an output, it would come back as an Identity that the opset does not have.
+  [[nodiscard]] bool is_left_to_steps(const Node& node) const {
+    return node.is("Identity") && options_.opset < 14 && node.required_input(0).type.kind == Type::Kind::Sequence;
   }
 
   /// An operator that the target lacks goes on to what replaced it, and comes back from there.

@@ -131,8 +131,10 @@ def unique(
         x, axis = x.flatten(), 0
     wide = x.dtype in (torch.uint16, torch.uint32, torch.uint64)
     keys = x.long() ^ torch.iinfo(torch.int64).min if wide else x.detach()
+    if x.numel() == 0:  # Entries without elements are all equal.
+        keys = torch.zeros(x.shape[axis], device=x.device)
     _, inverse, counts = keys.unique(
-        return_inverse=True, return_counts=True, dim=axis if x.ndim > 1 else None
+        return_inverse=True, return_counts=True, dim=axis if keys.ndim > 1 else None
     )
     positions = torch.arange(len(inverse), device=x.device)
     first = torch.zeros_like(counts).scatter_reduce(

@@ -55,11 +55,14 @@ void convert_gemm(Op& op) {
 
 void convert_einsum(Op& op) {
   Exprs arguments = op.inputs();
+  // PyTorch widens an operand that it sums by itself, and then cannot multiply it with the others.
+  const bool is_widened = is_integer(op.dtype()) && op.dtype() != DType::Int64;
+  for (Expr& operand : arguments) operand = is_widened ? operand.method("long") : operand;
   std::string equation = op.attribute<std::string>("equation").value_or("");
   std::erase(equation, ' ');
   arguments.insert(arguments.begin(), py::str(equation));
   const Expr y = torch("einsum", arguments);
-  op.result(is_integer(op.dtype()) ? y.method("to", {op.dtype_of(op.dtype())}) : y);  // A sum would widen it.
+  op.result(is_widened ? y.method("to", {op.dtype_of(op.dtype())}) : y);
 }
 
 }  // namespace

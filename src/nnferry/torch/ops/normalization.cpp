@@ -59,28 +59,33 @@ void convert_batch_normalization(Op& op) {
   }
 }
 
+/// Whether each channel has several positions, whatever the free sizes are. PyTorch's layers reject a group of one
+/// value.
+bool has_several_positions(const Op& op) {
+  const std::optional<Shape>& shape = op.type().shape;
+  return shape && shape->size() > 2 &&
+         std::any_of(shape->begin() + 2, shape->end(), [](const Dim& size) { return size.at_least(2); });
+}
+
 void convert_group_normalization(Op& op) {
   op.ignore({"stash_type"});  // PyTorch's kernels accumulate in float32 at least.
   const std::int64_t groups = op.integer("num_groups", 1);
   const std::int64_t channels = scale_size(op);
   const auto tensors = groups > 0 && channels % groups == 0 ? affine_tensors(op, {channels}) : std::nullopt;
-  const auto layer =
-      tensors ? op.layer("norm", py::nn("GroupNorm", {groups, channels, eps_option(op), op.layer_dtype(1)}), *tensors)
-              : std::nullopt;
+  const Exprs arguments{groups, channels, eps_option(op), op.layer_dtype(1)};
+  const auto make = channels > groups || has_several_positions(op) ? py::nn : helper;
+  const auto layer = tensors ? op.layer("norm", make("GroupNorm", arguments), *tensors) : std::nullopt;
   op.result(layer ? layer->call({op.input()})
                   : torch("group_norm", {op.input(), groups, op.input(1), op.input(2), epsilon_of(op)}));
 }
 
 void convert_instance_normalization(Op& op) {
   const std::int64_t channels = scale_size(op);
-  // PyTorch's layer rejects an input with a single position, which group_norm takes.
-  const std::optional<Shape>& shape = op.type().shape;
-  const bool fits =
-      shape && shape->size() >= 3 && shape->size() <= 5 && product({shape->begin() + 2, shape->end()}) != 1;
-  const auto tensors = fits ? affine_tensors(op, {channels}) : std::nullopt;
+  const auto make = has_several_positions(op) && op.dim(0, 0).at_least(1) ? py::nn : helper;
+  const auto tensors = op.rank() >= 3 && op.rank() <= 5 ? affine_tensors(op, {channels}) : std::nullopt;
   const Exprs arguments{channels, eps_option(op), kw("affine", true), op.layer_dtype(1)};
   const auto layer =
-      tensors ? op.layer("norm", py::nn(fmt::format("InstanceNorm{}d", op.known_rank() - 2), arguments), *tensors)
+      tensors ? op.layer("norm", make(fmt::format("InstanceNorm{}d", op.known_rank() - 2), arguments), *tensors)
               : std::nullopt;
   op.result(layer ? layer->call({op.input()})
                   : torch("group_norm", {op.input(), op.size(0, 1), op.input(1), op.input(2), epsilon_of(op)}));

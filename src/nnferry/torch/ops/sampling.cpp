@@ -26,8 +26,12 @@ void convert_affine_grid(Op& op) {
   const bool aligned = op.flag("align_corners");
   const std::optional<Ints> size = op.constant_ints(1);
   const bool is_native = !aligned || (size && size->size() > 2 && std::count(size->begin() + 2, size->end(), 1) == 0);
-  op.result(is_native ? functional("affine_grid", {op.input(0), op.list(1), kw("align_corners", aligned)})
-                      : helper("aligned_affine_grid", {op.input(0), op.list(1)}));
+  // In 16 bits, PyTorch cannot make an axis of one element.
+  const bool is_narrow = bit_width(op.dtype()) < 32;
+  const Expr theta = is_narrow ? op.input(0).method("float") : op.input(0);
+  const Expr grid = is_native ? functional("affine_grid", {theta, op.list(1), kw("align_corners", aligned)})
+                              : helper("aligned_affine_grid", {theta, op.list(1)});
+  op.result(is_narrow ? grid.method("to", {op.dtype_of(op.dtype())}) : grid);
 }
 
 void convert_deform_conv(Op& op) {

@@ -1,0 +1,86 @@
+"""Whether a result is the expected one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+Array = npt.NDArray[Any]
+
+
+def plain(value: Any) -> Any:
+    """Lists, dicts, None and arrays, with strings as `str` objects."""
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key.decode() if isinstance(key, bytes) else key: plain(item) for key, item in value.items()}
+    if value is None:
+        return None
+    array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    if array.dtype.kind not in "OSU":
+        return array
+    texts = [text.decode() if isinstance(text, bytes) else str(text) for text in array.flat]
+    return np.array(texts, dtype=object).reshape(array.shape)
+
+
+def arrays_in(value: Any) -> Iterator[Array]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from arrays_in(item)
+    elif isinstance(value, np.ndarray):
+        yield value
+
+
+def is_inexact(array: Array) -> bool:
+    return "float" in array.dtype.name or array.dtype.kind == "c"
+
+
+def _array_difference(actual: Array, expected: Array, rtol: float, atol: float) -> str:
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    if actual.dtype != object and actual.tobytes() == expected.tobytes():
+        return ""
+    if is_inexact(expected):
+        # As ONNX's own runner does, allow bfloat16 two steps.
+        rtol = max(rtol, 2**-6) if expected.dtype.name == "bfloat16" else rtol
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        with np.errstate(all="ignore"):
+            same = np.isclose(actual.astype(wide), expected.astype(wide), rtol, atol, equal_nan=True)
+    else:
+        same = actual == expected
+    if np.all(same):
+        return ""
+    places = np.argwhere(~np.asarray(same))
+    first = tuple(places[0].tolist())
+    return (
+        f"differs in {len(places)} of {expected.size} elements: {list(first)} is {actual[first]}, not {expected[first]}"
+    )
+
+
+def _difference(actual: Any, expected: Any, rtol: float, atol: float) -> str:
+    if type(actual) is not type(expected):
+        return f"is a {type(actual).__name__}, not a {type(expected).__name__}"
+    if isinstance(expected, np.ndarray):
+        return _array_difference(actual, expected, rtol, atol)
+    if expected is None:
+        return ""
+    if len(actual) != len(expected):
+        return f"has {len(actual)} items, not {len(expected)}"
+    if isinstance(expected, dict) and actual.keys() != expected.keys():
+        return "has other keys"
+    for key in expected if isinstance(expected, dict) else range(len(expected)):
+        if found := _difference(actual[key], expected[key], rtol, atol):
+            return f"item {key} {found}"
+    return ""
+
+
+def difference(actual: Sequence[Any], expected: Sequence[Any], rtol: float, atol: float) -> str:
+    """The first difference between two lists of outputs, or "". Only floats have a tolerance."""
+    if len(actual) != len(expected):
+        return f"there are {len(actual)} outputs, not {len(expected)}"
+    for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if found := _difference(plain(ours), plain(theirs), rtol, atol):
+            return f"output {number} {found}"
+    return ""
