@@ -1,3 +1,10 @@
-#include "bindings/parts.h"
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
-void nnferry::bindings::add_to_mxnet(nanobind::module_& module) { module.def_submodule("to_mxnet"); }
+#include "bindings/parts.h"
+#include "nnferry/mxnet/write/support.h"
+
+void nnferry::bindings::add_to_mxnet(nanobind::module_& module) {
+  module.def_submodule("to_mxnet").def("operators", mxnet::writing::operator_support);
+}

@@ -27,7 +27,7 @@ CASES = [
 ]
 
 # ONNX Runtime has no kernels for these.
-FILLS = [
+WITHOUT_KERNELS = [
     (Case("ConstantFill", [], {"shape": [2, 3], "value": 1.5}, opset=7), np.full((2, 3), 1.5, np.float32)),
     (
         Case("ConstantFill", [floats(2, 3)], {"extra_shape": [4], "dtype": 6, "value": 7.0}, opset=7),
@@ -36,6 +36,14 @@ FILLS = [
     (Case("ConstantFill", [ints(3, 1)], {"input_as_shape": 1}, opset=7), np.zeros((3, 1), np.float32)),
     (Case("GivenTensorFill", [], {"shape": [2, 1], "values": [1.0, 2.0]}, opset=7), np.float32([[1], [2]])),
     (Case("GivenTensorFill", [floats(1, 2)], {"values": [1.0, 2.0]}, opset=7), np.float32([[1, 2]])),
+    (
+        Case("FC", [IMAGE, floats(4, 6, 7), floats(4)], {"axis": 2}, opset=7),
+        np.einsum("nchw,ohw->nco", IMAGE, floats(4, 6, 7)) + floats(4),
+    ),
+    (
+        Case("SpatialBN", [floats(2, 3), *np.float32([[2, 1, 3, 15]] * 3).T], {"epsilon": 1.0}, opset=7),
+        (floats(2, 3) - 3) / 2 + 1,
+    ),
 ]
 
 MALFORMED = [
@@ -54,8 +62,8 @@ def test_matches_onnxruntime(case, tmp_path):
     check_case(case, tmp_path)
 
 
-@pytest.mark.parametrize(("case", "expected"), FILLS)
-def test_fills(case, expected, tmp_path):
+@pytest.mark.parametrize(("case", "expected"), WITHOUT_KERNELS)
+def test_matches_definition(case, expected, tmp_path):
     for form in FORMS:
         model, inputs = case.model(form)
         assert_same(run_module(convert(model, tmp_path).load(), inputs), [expected])

@@ -15,12 +15,14 @@ RETIRED = {
     "ConstantFill",
     "Crop",
     "DynamicSlice",
+    "FC",
     "GivenTensorFill",
     "GRUUnit",
     "ImageScaler",
     "ParametricSoftplus",
     "Scale",
     "ScaledTanh",
+    "SpatialBN",
 }
 
 

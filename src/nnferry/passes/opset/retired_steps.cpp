@@ -146,6 +146,28 @@ Value* mean_variance_normalization(Node& node, Builder& b) {
   return b.op("MeanVarianceNormalization", {x}, {{"axes", axes}, {"epsilon", 0.0}});
 }
 
+/// Caffe2's dense layer: both operands become matrices, and the input's leading axes come back.
+Value* fully_connected(Node& node, Builder& b) {
+  Value* x = float_input(node);
+  const std::int64_t axis = node.attributes.take<std::int64_t>("axis").value_or(1);
+  Value* rows = b.op("Flatten", {x}, {{"axis", axis}});
+  Value* weight =
+      b.op("Flatten", {&node.required_input(1)}, {{"axis", node.attributes.take<std::int64_t>("axis_w").value_or(1)}});
+  Value* y = b.op("Gemm", {rows, weight, &node.required_input(2)}, {{"transB", 1}});
+  Value* shape =
+      b.op("Concat", {b.op("Shape", {x}, {{"end", axis}}), b.op("Shape", {y}, {{"start", 1}})}, {{"axis", 0}});
+  return b.op("Reshape", {y, shape}, {{"allowzero", 1}});
+}
+
+/// Caffe2's name for BatchNormalization.
+Value* spatial_bn(Node& node, Builder& b) {
+  if (node.attributes.take<std::int64_t>("is_test").value_or(1) == 0) fail("it is in training mode");
+  if (node.attributes.take<std::int64_t>("spatial").value_or(1) == 0) fail("it is not spatial");
+  for (const char* harmless : {"momentum", "consumed_inputs"}) node.attributes.erase(harmless);
+  return b.op("BatchNormalization", node.inputs(),
+              {{"epsilon", node.attributes.take<double>("epsilon").value_or(1e-5F)}});
+}
+
 }  // namespace
 
 void add_retired_steps(StepTable& table) {
@@ -153,12 +175,14 @@ void add_retired_steps(StepTable& table) {
   table.retire("ConstantFill", defined_as(constant_fill));
   table.retire("Crop", defined_as(crop));
   table.retire("DynamicSlice", defined_as(dynamic_slice, 4));
+  table.retire("FC", defined_as(fully_connected, 3));
   table.retire("GivenTensorFill", defined_as(given_tensor_fill));
   table.retire("ImageScaler", defined_as(image_scaler));
   table.retire("ParametricSoftplus",
                defined_as([](Node& node, Builder& b) { return scaled_activation(node, b, "Softplus"); }));
   table.retire("Scale", defined_as(scale));
   table.retire("ScaledTanh", defined_as([](Node& node, Builder& b) { return scaled_activation(node, b, "Tanh"); }));
+  table.retire("SpatialBN", defined_as(spatial_bn, 5));
   // This one became standard in another form. ThresholdedRelu did so unchanged, and needs no step.
   table.add("MeanVarianceNormalization", 9, defined_as(mean_variance_normalization));
 }
