@@ -196,6 +196,15 @@ def with_weights_output(q, k, v):
     return weights @ v, weights
 
 
+def for_each_window(mask):
+    return lambda scores: (scores.reshape(-1, 3, 2, 5, 5) + mask).reshape(-1, 2, 5, 5)
+
+
+def in_windows(x, mask):
+    x = x.reshape(-1, 2, 5, 4)
+    return attend(x, x, x, for_each_window(mask))
+
+
 def repeated(x, is_interleaved=True):
     copies = op.Expand(op.Unsqueeze(x, [2 if is_interleaved else 1]), [1, 2, 2, 5, 4])
     return copies.reshape(0, 4, 5, 4)
@@ -214,6 +223,11 @@ idiom(
         "attention with the lowest float": (lambda q, k, v, m: attend(q, k, v, hiding(m, LOWEST)), FLAGS),
         "attention with -1e9": (lambda q, k, v, m: attend(q, k, v, hiding(m, -1e9)), FLAGS),
         "attention with any mask and a guard": (lambda q, k, v, m: attend(q, k, v, lambda s: s + m, True), BIASED),
+        "attention whose mask takes the scores' shape": (
+            lambda x, m: attend(x, x, x, lambda s: op.Where(op.Expand(m, op.Shape(s)), LOWEST, s)),
+            [("n", 2, "s", 4), Input(("n", 1, 1, "s"), bool)],
+        ),
+        "attention with a mask for each window": (lambda x: in_windows(x, floats(1, 3, 1, 5, 5)), [("n", 6, 5, 4)]),
         "attention whose mask widens the batch": (
             lambda q, k, v, m: attend(q, k, v, lambda s: s + m, True),
             [("one", 2, 5, 4)] * 3 + [("n", 1, 5, 5)],
@@ -228,6 +242,7 @@ idiom(
             lambda q, k, v, m: attend(q, k, v, lambda s: op.Where(m, s + np.full((5, 5), LOWEST, "f"), -1e9)),
             FLAGS,
         ),
+        "attention with a mask for each image": (lambda x: in_windows(x, floats(2, 3, 1, 5, 5)), [(2, 6, 5, 4)]),
         "attention across the queries": lambda q, k, v: attend(q, k, v, axis=2),
         "attention with capped scores": lambda q, k, v: attend(q, k, v, op.Tanh),
         "attention whose weights are an output": with_weights_output,
@@ -239,6 +254,10 @@ idiom(
     {
         "causal attention": lambda q, k, v: attend(q, k, v, adding(LOWER)),
         "causal attention by a choice": lambda q, k, v: attend(q, k, v, lambda s: op.Where(LOWER, s, LOWEST)),
+        "causal attention of any length": (
+            lambda x: attend(x, x, x, lambda s: s + op.Trilu(op.Expand(-math.inf, op.Shape(s, start=2)), 1)),
+            [("n", 2, "s", 4)],
+        ),
     },
     {
         "attention that looks ahead": lambda q, k, v: attend(q, k, v, adding(LOWER.T)),
@@ -422,7 +441,14 @@ def heads_and_back(x):
     return heads.reshape(x.size(0), x.size(1), 8)
 
 
+def filled(x, first, second):
+    x = op.Round(x)
+    return op.Where(op.Equal(x, second), 5.0, op.Where(op.Not(op.Equal(x, first)), -100.0, x))
+
+
 LEFT = {
+    "a fill and its opposite": (lambda x: filled(x, 0.0, 0.0), ROWS, "where(", 1),
+    "fills that leave a gap": (lambda x: filled(x, 0.0, 1.0), ROWS, "where(", 2),
     "transposes that cancel": (lambda x: op.Neg(x.permute(1, 2, 0).permute(2, 0, 1)), ROWS, ".permute(", 0),
     "transposes that add up": (lambda x: x.permute(1, 2, 0).permute(1, 2, 0), ROWS, ".permute(", 1),
     "channels last": (channels_last, [("n", 6, 6, 4)], ".permute(", 2),
@@ -430,7 +456,7 @@ LEFT = {
     "casts that round": (lambda x: through(x, TensorProto.INT32, TensorProto.FLOAT), ROWS, "int32", 1),
     "a product with one": (lambda x: op.Neg(x * 1.0), ROWS, " * ", 0),
     "a sum with zero, which changes -0": (lambda x: 1.0 / (op.Neg(op.Relu(x) + 0.0) + 0.0), ROWS, " + 0", 2),
-    "sizes that the shapes tell": (heads_and_back, ROWS, ".shape", 0),
+    "sizes that the shapes tell": (heads_and_back, ROWS, ".reshape(", 1),
     "rows for a linear layer": (
         lambda x: op.Gemm(x.reshape(-1, 8), floats(8, 3)).reshape(x.size(0), x.size(1), 3),
         ROWS,

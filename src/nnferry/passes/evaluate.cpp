@@ -59,6 +59,7 @@ std::optional<double> calculate(const Node& node, const Floats& x) {
   if (node.is("Div")) return x[0] / x[1];
   if (node.is("Neg")) return -x[0];
   if (node.is("Abs")) return std::abs(x[0]);
+  if (node.is("Pow") && is_float(node.output()->type.dtype)) return std::pow(x[0], x[1]);
   if (node.is("Sqrt")) return std::sqrt(x[0]);
   if (node.is("Reciprocal")) return 1 / x[0];
   if (node.is("Floor")) return std::floor(x[0]);

@@ -91,6 +91,8 @@ bool is_mask(const Value& value) {
   if (std::ranges::any_of(seen, [](double each) { return !(std::abs(each) < kHuge); })) return true;
   std::ranges::sort(seen);
   if (seen.size() == 2) return seen == Floats{0, 1} || (seen[0] <= -100 && seen[1] == 0);
+  const auto fills = [](const Use& use) { return use.slot == 2 && use.node->op.starts_with("Scatter"); };
+  if (seen.size() == 1 && std::ranges::all_of(value.uses(), fills)) return true;
   // One that masks nothing, or a state that starts at zero, is told by where it goes.
   return seen == Floats{0} && std::ranges::all_of(value.uses(), [](const Use& use) {
            const Node* after = use.node->output() != nullptr ? use.node->output()->sole_user() : nullptr;

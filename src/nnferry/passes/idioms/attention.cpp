@@ -27,13 +27,28 @@ std::optional<double> factor_on(const Node& node, std::size_t slot) {
   return node.is("Mul") ? *number : 1 / *number;
 }
 
+/// The node that makes a value for one other in its graph. Null if there is none.
+Node* private_producer(const Value& value) {
+  Node* node = value.producer();
+  return node != nullptr && value.sole_user() != nullptr && &node->graph() == &value.sole_user()->graph() ? node
+                                                                                                          : nullptr;
+}
+
 /// The way from the product of queries and keys to the Softmax, as the uses of the scores. Empty if there is none.
+/// A Reshape stands for itself, the Add before it and the Reshape before that, and has the Add's slot.
 bool trace_scores(const Value& scores, std::vector<Use>& way, int depth = 0) {
   constexpr int kLongest = 6;
-  Node* node = scores.producer();
-  if (node == nullptr || scores.sole_user() == nullptr || &node->graph() != &scores.sole_user()->graph()) return false;
+  Node* node = private_producer(scores);
+  if (node == nullptr) return false;
   if (node->is("MatMul")) {
     way.push_back({node, 0});
+    return true;
+  }
+  for (std::size_t slot = 0; slot < 2 && depth < kLongest && node->is("Reshape"); ++slot) {
+    const Node* add = private_producer(*node->input(0));
+    const Node* split = is(add, "Add") ? private_producer(*add->input(slot)) : nullptr;
+    if (!is(split, "Reshape") || !trace_scores(*split->input(0), way, depth + 1)) continue;
+    way.push_back({node, slot});
     return true;
   }
   for (std::size_t slot = 0; slot < node->inputs().size() && depth < kLongest; ++slot) {
@@ -136,6 +151,10 @@ class Fusion {
       if (mask_ != nullptr) mask_ = b.op(node.op, {mask_, node.input(1 - step.slot)});
     } else if (node.is("Add")) {
       mask_ = mask_ != nullptr ? b.op("Add", {mask_, node.input(1 - step.slot)}) : node.input(1 - step.slot);
+    } else if (node.is("Reshape")) {
+      Value* tiled = for_each_image(step, b);
+      if (tiled == nullptr) return false;
+      mask_ = mask_ != nullptr ? b.op("Add", {mask_, tiled}) : tiled;
     } else {
       // A score is replaced by the fill. Adding the fill does the same only if it swallows any score.
       Value* fill = node.input(3 - step.slot);
@@ -147,6 +166,26 @@ class Fusion {
       mask_ = b.op("Where", {node.input(0), step.slot == 1 ? kept : fill, step.slot == 1 ? fill : kept});
     }
     return true;
+  }
+
+  /// Swin splits the scores' first axis into images and windows, to add a mask for each window. Null for anything else.
+  Value* for_each_image(const Use& step, Maker& b) const {
+    const Node& add = *step.node->input(0)->producer();
+    Value* mask = add.input(1 - step.slot);
+    const std::optional<Shape>& split = add.input(step.slot)->type.shape;
+    const std::optional<Shape>& given = mask->type.shape;
+    if (rank() != 4 || !split || split->size() != 5 || add.output()->type.shape != split || !given) return nullptr;
+    if (add.input(step.slot)->producer()->input(0)->type.shape != scores_ || step.node->output()->type.shape != scores_)
+      return nullptr;
+    const Dim& windows = (*split)[1];
+    if (!(windows.value() > 0) || !std::equal(scores_.begin() + 1, scores_.end(), split->begin() + 2) ||
+        scores_[0] != query_->type.shape->front() || given->size() < 4 || given->end()[-4] != windows) {
+      return nullptr;
+    }
+    if (given->size() == 5 && given->front() != 1) return nullptr;
+    if (given->size() == 5) mask = b.op("Squeeze", {mask, b.ints({0})});
+    Value* images = b.op("Div", {b.op("Shape", {query_}, {{"end", std::int64_t{1}}}), b.ints({*windows.value()})});
+    return b.op("Tile", {mask, b.op("Concat", {images, b.ints({1, 1, 1})}, {{"axis", std::int64_t{0}}})});
   }
 
   /// Whether the mask provably leaves these axes of the scores as they are. Empty if it provably does not.
@@ -200,13 +239,14 @@ class Fusion {
   }
 
   void transpose_key() {
-    const Node* node = key_->producer();
+    Node* node = key_->producer();
     const bool is_transposed = is(node, "Transpose");
     Ints order = is_transposed ? permutation_of(*node, rank()) : iota(rank());
     std::swap(order.end()[-1], order.end()[-2]);
     if (is_transposed) key_ = node->input(0);
     if (std::ranges::is_sorted(order)) return;
-    key_ = b_->as(is_transposed ? *node : m_->root()).op("Transpose", {key_}, {{"perm", order}});
+    // In the old one's place, it stays with the rest of what makes the keys.
+    key_ = (is_transposed ? Maker(*node, b_->sizes()) : *b_).op("Transpose", {key_}, {{"perm", order}});
   }
 
   void group_heads() {
@@ -264,9 +304,32 @@ class Fusion {
   bool widens_query_ = false;  ///< The mask may have more batch entries, heads or rows than the scores.
 };
 
+/// `mask.expand_as(scores)` would keep the scores alive, so their shape is read from the queries and the keys.
+Value* shape_of_scores(const Match& m, Maker& b) {
+  const std::optional<Shape>& scores = m.root().input(0)->type.shape;
+  const std::optional<Shape>& key = m["key"]->type.shape;
+  std::optional<Shape> wanted = m["query"]->type.shape;
+  if (!wanted || !key || wanted->size() < 3 || key->size() < 3) return nullptr;
+  // Those that this makes are left, or it would work its way back along a chain of products.
+  const Attributes& part = m.root().attributes;
+  if (part.integer("start", 0) == -1 || part.integer("end", 0) == -1) return nullptr;
+  wanted->back() = key->back();
+  if (scores != wanted) return nullptr;
+  const auto read = [&](const char* name, const char* bound) {
+    return b.op("Shape", {m[name]}, {{bound, std::int64_t{-1}}});
+  };
+  Value* all = b.op("Concat", {read("query", "end"), read("key", "start")}, {{"axis", std::int64_t{0}}});
+  return b.op("Slice", {all, b.ints({part.integer("start", 0)}), b.ints({part.integer("end", std::ssize(*scores))})});
+}
+
 }  // namespace
 
 void add_attention_rules(Rules& rules) {
+  const Pattern products = shared("MatMul", {"query", "key"});
+  const Pattern scaled =
+      either({shared("Mul", {products, scalar("scale")}), shared("Div", {products, scalar("scale")})});
+  rules.add(op("Shape", {either({products, scaled})}), shape_of_scores);
+
   const Pattern softmax = op("Softmax", {either({op("Cast", {"scores"}), "scores"})}).as("weights");
   const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0.0, "weights"}).as("guard");
   const Pattern weights = either({softmax, guarded});

@@ -54,6 +54,12 @@ Value* drop_empty_padding(const Match& m, Maker& /*b*/) {
   return pads && std::ranges::count(*pads, 0) == std::ssize(*pads) ? m["x"] : nullptr;
 }
 
+/// `x.masked_fill(x != 0, a).masked_fill(x == 0, b)` leaves nothing of `x`.
+Value* fill_both_ways(const Match& m, Maker& b) {
+  const bool fits = m.number("first") == m.number("second") && m["x"]->type.shape && m.keeps_rank_of("x");
+  return fits ? b.op("Where", {m["equal"], m["yes"], m["no"]}) : nullptr;
+}
+
 }  // namespace
 
 void add_cancelling_rules(Rules& rules) {
@@ -64,6 +70,9 @@ void add_cancelling_rules(Rules& rules) {
     rules.add(op(name, {"x", scalar("number")}), unchanged_by(1));
   for (const std::string_view name : {"Add", "Sub", "Or"})
     rules.add(op(name, {"x", scalar("number")}), unchanged_by(0));
+  const Pattern unequal = shared("Not", {shared("Equal", {"x", scalar("first")})});
+  const Pattern equal = shared("Equal", {"x", scalar("second")}).as("equal");
+  rules.add(op("Where", {equal, "yes", op("Where", {unequal, "no", "x"})}), fill_both_ways);
   rules.add(op("Pad", {"x", "pads"}), drop_empty_padding);
 }
 

@@ -1,9 +1,10 @@
 // Reshapes lose the arithmetic on sizes that exporters wrap them in, wherever the shapes say as much.
 
+#include "nnferry/passes/idioms/reshapes.h"
+
 #include <algorithm>
 
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/idioms/regrouping.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/symbols.h"
 
@@ -23,7 +24,7 @@ std::optional<Ints> constant_target(const Shape& from, const Shape& to, bool may
     target.push_back(to[axis].value().value_or(is_kept ? 0 : -1));
   }
   const auto guesses = std::ranges::count(target, -1);
-  const bool is_safe = guesses == 0 || has_one_free || may_guess || Regrouping::between(from, to);
+  const bool is_safe = guesses == 0 || has_one_free || may_guess || merged_axes(from, to);
   return guesses <= 1 && is_safe ? std::optional(target) : std::nullopt;
 }
 
@@ -137,23 +138,16 @@ Value* transpose_matrices(const Match& m, Maker& b) {
 
 }  // namespace
 
-std::optional<Regrouping> Regrouping::between(const Shape& from, const Shape& to) {
-  const bool merges = from.size() > to.size();
-  const Shape& many = merges ? from : to;
-  const Shape& few = merges ? to : from;
-  const auto run = std::ssize(many) - std::ssize(few) + 1;
+std::optional<AxisRun> merged_axes(const Shape& from, const Shape& to) {
+  const auto count = std::ssize(from) - std::ssize(to) + 1;
   // The last place that fits, so that axes of size 1 join the one before them.
-  for (std::int64_t first = std::ssize(few) - 1; first >= 0 && run > 1; --first) {
-    if (!std::equal(few.begin(), few.begin() + first, many.begin()) ||
-        !std::equal(few.begin() + first + 1, few.end(), many.begin() + first + run)) {
-      continue;
+  for (std::int64_t first = std::ssize(to) - 1; first >= 0 && count > 1; --first) {
+    const auto begin = from.begin() + first;
+    // Equal counts of elements prove the product too, unless another axis is empty.
+    if (std::equal(from.begin(), begin, to.begin()) && std::equal(begin + count, from.end(), to.begin() + first + 1) &&
+        nnferry::product({begin, begin + count}) == to[first]) {
+      return AxisRun{first, first + count - 1};
     }
-    const Shape parts(many.begin() + first, many.begin() + first + run);
-    // Equal counts of elements prove this too, unless another axis is empty.
-    if (nnferry::product(parts) != few[first]) continue;
-    if (merges) return Regrouping{first, parts, {few[first]}};
-    if (std::ranges::count_if(parts, is_free) <= 1 && std::ranges::count(parts, Dim(0)) == 0)
-      return Regrouping{first, {few[first]}, parts};
   }
   return std::nullopt;
 }

@@ -155,6 +155,7 @@ class Hoister {
     const Place place = anchor != nullptr ? places_.at(anchor) : Place{-1, 0};
     // Those that were moved here before share the anchor's index, and stay in front.
     Node* before = anchor != nullptr ? anchor->next() : graph_->first();
+    if (const auto last = last_moved_.find(place.index); last != last_moved_.end()) before = last->second->next();
     while (places_.at(before).index == place.index) before = before->next();
     for (Node* node : group) {
       if (home == nullptr) {
@@ -167,15 +168,18 @@ class Hoister {
       Node& moved = Builder(*graph_, before, home).node(node->full_name(), node->inputs(), node->attributes, 0);
       Value* result = node->output();
       if (before == node) before = node->next();
+      last_moved_.erase(places_.at(node).index);
       places_.erase(node);
       graph_->erase(*node);
       moved.set_output(0, result);
       places_[&moved] = place;
+      last_moved_[place.index] = &moved;
     }
   }
 
   Graph* graph_;
   std::unordered_map<const Node*, Place> places_;
+  std::unordered_map<std::int64_t, Node*> last_moved_;  ///< By the index of its anchor.
   std::int64_t layers_ = 0;
 };
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "nnferry/passes/idioms/regrouping.h"
+#include "nnferry/passes/idioms/reshapes.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/symbols.h"
 #include "nnferry/torch/indexing.h"
@@ -22,26 +22,20 @@ Shape known_elements(const Op& op, std::size_t slot, std::size_t count) {
   return known;
 }
 
-/// `flatten` or `unflatten`, if the reshape is one of them. They need no sizes, so like layers come out alike.
-std::optional<Expr> regrouped(Op& op) {
+/// `flatten`, if that is what the reshape does. Its counterpart `unflatten` is not written, because the TorchScript
+/// exporter freezes every size that is read after it.
+std::optional<Expr> flattened(Op& op) {
   const std::optional<Shape>& from = op.type().shape;
   const std::optional<Shape>& to = op.result_type().shape;
-  const std::optional<idioms::Regrouping> run = from && to ? idioms::Regrouping::between(*from, *to) : std::nullopt;
+  const std::optional<idioms::AxisRun> run = from && to ? idioms::merged_axes(*from, *to) : std::nullopt;
   if (!run) return std::nullopt;
-  const std::int64_t last = run->first + std::ssize(run->from) - 1;
-  const bool reaches_end = last + 1 == std::ssize(*from);
-  if (run->to.size() == 1) {
-    if (!reaches_end) return op.input().method("flatten", {run->first, last});
-    return op.input().method("flatten", run->first == 0 ? Exprs{} : Exprs{run->first});
-  }
-  Ints sizes;
-  for (const Dim& dim : run->to) sizes.push_back(dim.value().value_or(-1));
-  return op.input().method("unflatten", {run->first, py::ints(sizes)});
+  if (run->last + 1 < std::ssize(*from)) return op.input().method("flatten", {run->first, run->last});
+  return op.input().method("flatten", run->first == 0 ? Exprs{} : Exprs{run->first});
 }
 
 void convert_reshape(Op& op) {
   const bool zero_copies = !op.flag("allowzero");
-  if (const std::optional<Expr> plain = regrouped(op)) {
+  if (const std::optional<Expr> plain = flattened(op)) {
     op.result(*plain);
     return;
   }
@@ -54,7 +48,7 @@ void convert_reshape(Op& op) {
   for (std::int64_t axis = 0; zero_copies && axis < std::min(std::ssize(*sizes), op.known_rank()); ++axis) {
     Expr& size = (*sizes)[axis];
     if (known[axis] == 0) {
-      size = op.dim(0, axis).is_static() ? op.size(0, axis) : op.input().attr("shape")[axis];
+      size = op.size(0, axis);
     } else if (!known[axis].is_static() && !known[axis].at_least(1) && !op.dim(0, axis).divided_by(known[axis])) {
       size = py::binary(size, "or", op.size(0, axis));  // In ONNX, a 0 stands for the input's size.
     }
