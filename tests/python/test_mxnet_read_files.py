@@ -258,7 +258,7 @@ def test_a_refusal_asks_for_the_shape_that_it_needs(folder):
     assert_same(run_onnxruntime(to_onnx(path, inputs=["data:2,1"]), [X[:, :1]]), [X[:, 0]])
 
 
-def test_an_input_of_unknown_rank_is_asked_for_where_onnx_needs_it(folder, tmp_path):
+def test_an_input_may_be_of_any_rank(folder, tmp_path):
     path = save(folder, symbol(node("null", "data"), node("relu", "act", 0)), None)
     assert_same(run_module(convert(path, tmp_path).load(), [X]), [np.maximum(X, 0)])
     assert_same(run_onnxruntime(to_onnx(path), [X]), [np.maximum(X, 0)])

@@ -108,3 +108,13 @@ def test_layers_become_modules_that_train(tmp_path):
     assert {torch.nn.Conv2d, torch.nn.BatchNorm2d, torch.nn.PReLU, torch.nn.Linear} <= kinds, source_of(package)
     module(torch.randn(2, 3, 8, 8))[:, 0].sum().backward()
     assert all(parameter.grad is not None for parameter in module.parameters())
+
+
+def test_only_what_the_params_hold_is_trained(tmp_path):
+    row = Row(
+        "[C.MultiBoxPrior(x, sizes=(0.2, 0.5)), S.Embedding(y, input_dim=5, output_dim=3)]", [(1, 1, 3, 4), TOKENS]
+    )
+    judge([row])
+    package = check_row(row, tmp_path)
+    assert [tuple(each.shape) for each in package.load().parameters()] == [(5, 3)]
+    assert "ops.wrap" not in source_of(package)

@@ -143,6 +143,8 @@ class Translator {
     remove_dead_nodes(*graph_);
     for (Value& value : graph_->values()) {
       if (value.uses().empty()) value.constant.reset();
+      // What a converter made up, such as the sizes of anchors, is not there to be trained.
+      if (value.constant && value.constant->size() > 1 && !value.is_weight) value.role = Role::Buffer;
     }
   }
 

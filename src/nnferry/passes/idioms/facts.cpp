@@ -197,6 +197,9 @@ bool is_never_negative(const Value& value) {
   for (int step = 0; step < kDeepest && source->producer() != nullptr && picks_from_first_input(*source->producer());
        ++step)
     source = source->producer()->input(0);
+  if (const Node* clip = source->producer(); is(clip, "Clip")) {
+    return scalar_value(clip->input(1)) >= 0 && (clip->input(2) == nullptr || scalar_value(clip->input(2)) >= 0);
+  }
   if (!source->constant) return positions_of(*source).has_value();
   return source->constant->size() <= kLongest &&
          all_elements(*source->constant, [](std::int64_t, double each) { return each >= 0; });

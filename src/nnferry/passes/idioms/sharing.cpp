@@ -105,7 +105,8 @@ class Hoister {
  private:
   struct Place {
     std::int64_t index;
-    std::int64_t layers;  ///< How many nodes with weights there are up to here.
+    std::int64_t layers;    ///< How many nodes with weights there are up to here.
+    bool is_moved = false;  ///< Those that were moved share their anchor's index, which no longer orders them.
   };
 
   static constexpr std::size_t kLargestGroup = 32;
@@ -137,7 +138,7 @@ class Hoister {
         Node* source = input != nullptr ? input->producer() : nullptr;
         if (source == nullptr || !places_.contains(source) || std::ranges::count(group, source) > 0) continue;
         if (is_inside(source)) {
-          if (!is_shareable(*source) || group.size() == kLargestGroup) return;
+          if (!is_shareable(*source) || places_.at(source).is_moved || group.size() == kLargestGroup) return;
           group.push_back(source);
         } else if (anchor == nullptr || places_.at(source).index > places_.at(anchor).index) {
           anchor = source;
@@ -152,7 +153,8 @@ class Hoister {
 
   void move_after(Node* anchor, const std::vector<Node*>& group) {
     std::shared_ptr<const Origin> home = anchor != nullptr ? anchor->origin : nullptr;
-    const Place place = anchor != nullptr ? places_.at(anchor) : Place{-1, 0};
+    Place place = anchor != nullptr ? places_.at(anchor) : Place{-1, 0};
+    place.is_moved = true;
     // Those that were moved here before share the anchor's index, and stay in front.
     Node* before = anchor != nullptr ? anchor->next() : graph_->first();
     if (const auto last = last_moved_.find(place.index); last != last_moved_.end()) before = last->second->next();

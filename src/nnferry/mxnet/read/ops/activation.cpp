@@ -21,15 +21,16 @@ void convert_activation(Op& op) {
   op.result(kind == "mish" ? x.apply("Mish") : softplus(x.apply("Neg")).apply("Neg"));
 }
 
-/// A slope with one axis goes with the channels.
+/// The slope's last axis goes with the channels.
 Term prelu(Op& op) {
   const Term x = op.input();
   const Term slope = op.input(1).cast(x.dtype());
-  if (slope.rank() != 1 || x.rank() <= 2) return call("PRelu", {x, slope});
+  if (slope.rank() > 2) fail("its slope has {} axes, but may have at most 2", slope.rank());
+  if (x.rank() <= 2) return call("PRelu", {x, slope});
   const std::optional<Tensor>& stored = slope.value()->constant;
   if (!stored) return call("PRelu", {x, slope.with_trailing_axes(x.rank() - 2)});
-  Ints dims(x.rank() - 1, 1);
-  dims[0] = stored->size();
+  Ints dims = stored->dims();
+  dims.insert(dims.end(), x.rank() - 2, 1);
   return call("PRelu", {x, op.emitter().stored(stored->reshaped(dims), slope.value()->name)});
 }
 

@@ -47,6 +47,13 @@ void convert_cast(Op& op) {
   op.result(op.input().cast(op.dtype_setting("dtype", DType::Float32)));
 }
 
+/// It leaves all but float32 and the narrower floats as they are.
+void convert_amp_cast(Op& op) {
+  const Term x = op.input();
+  const DType dtype = op.dtype_setting("dtype", x.dtype());
+  op.result(is_float(x.dtype()) && x.dtype() != DType::Float64 ? x.cast(dtype) : x);
+}
+
 void convert_clip(Op& op) {
   const Term x = op.input();
   const double low = op.real("a_min");
@@ -119,7 +126,7 @@ void add_unary_ops(Registry& registry) {
     node.has_type(kResult, node.dtype_setting("dtype", DType::Undefined));
   };
   registry.add("Cast cast", convert_cast, relate_cast, "e");
-  registry.add("amp_cast", convert_cast, relate_cast, "e");
+  registry.add("amp_cast", convert_amp_cast, relate_cast, "e");
 }
 
 }  // namespace nnferry::mxnet::reading
