@@ -95,13 +95,15 @@ def test_a_wrong_weight_in_a_resnet_is_traced_to_its_layer(resnet, tmp_path, lay
     stored = load_file(package / "weights.safetensors")
     key = next(key for key, tensor in stored.items() if np.array_equal(tensor.numpy(), weight))
     plant(package, key, change)
+    code = package / "model.py"
+    code.write_text("# Edited.\n\n" + re.sub(r"\bx\b", "features", code.read_text()))
 
     report = verify(resnet, package)
     found = report.divergence
     assert not report.same
     assert (found.node, found.op, found.value) == (node.name, "Conv", node.output[0])
     assert (found.place.layer, found.place.weights[0]) == (key.removesuffix(".weight"), key)
-    assert (package / "model.py").read_text().splitlines()[found.place.line - 1].strip() == found.place.code
+    assert code.read_text().splitlines()[found.place.line - 1].strip() == found.place.code
     assert f"model.py:{found.place.line}" in report.verdict()
 
 
@@ -256,6 +258,15 @@ def test_seeded_inputs_are_valid(tmp_path, name):
     assert (report.runs[0].inputs != report.runs[1].inputs) == (name not in ("only one size fits", "no inputs"))
 
 
+def test_a_freed_batch_is_held_against_the_source_on_each_half(tmp_path):
+    model = parse("g (float[1, 2, 3] x) => (y) <int64[2] s = {1, 6}> { flat = Reshape(x, s) y = Softmax(flat) }")
+    source, package = converted(tmp_path, model, dynamic_batch=True)
+    report = verify(source, package, dynamic_batch=True)
+    assert (report.same, report.runs[-1].inputs) == (True, {"x": "float32[2,2,3]"})
+    rewrite(package, "class Model(nn.Module):\n    def forward(self, x):\n        return x.view(1, -1).softmax(1)\n")
+    assert [run.same for run in verify(source, package, dynamic_batch=True).runs] == [True, True, False]
+
+
 def test_a_cut_source_need_not_run_as_a_whole(tmp_path):
     model = parse("g (float[2] x, float[2] other) => (y) { a = Exp(x) y = test.Unknown(a, other) }")
     source, package = converted(tmp_path, model, outputs=["a"])
@@ -291,6 +302,19 @@ def test_a_rounding_tie_is_told_from_a_fault(tmp_path):
     assert (report.same, "1 quantized inner elements" in report.table()) == (True, True)
     rewrite(package, code.format(0.65))
     assert not verify(source, package, {"x": x}).same
+
+
+def test_the_sources_own_rounding_is_told_from_a_fault(tmp_path):
+    graph = "g (float[500] x) => (y) <float gain = {1000}> { angle = Mul(x, gain) y = Sin(angle) }"
+    source, package = converted(tmp_path, parse(graph))
+    code = "class Model(nn.Module):\n    def forward(self, x):\n        return (x.double() * {}).sin().float()\n"
+    x = {"x": floats(500) * 20}
+    rewrite(package, code.format(1000))
+    report = verify(source, package, x)
+    assert (report.same, report.runs[0].outputs[0].error > 1e-3, "its rounding" in report.table()) == (True,) * 3
+    rewrite(package, code.format(1000.0007))
+    report = verify(source, package, x)
+    assert (report.same, report.notes) == (False, ["a fresh conversion agrees with the source"])
 
 
 ONE, NAN = np.float32([1, 100]), np.float32([np.nan, np.inf])

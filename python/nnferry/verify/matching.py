@@ -38,7 +38,7 @@ class Sighting:
     """What is kept of one value of the result."""
 
     size: int = 0
-    probes: Array | None = None
+    probes: Array = field(default_factory=lambda: np.empty(0))
     errors: dict[int, float] = field(default_factory=dict)
     """For each step of the source that it may be."""
 

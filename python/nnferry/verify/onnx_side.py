@@ -26,7 +26,7 @@ def _read(path: Path) -> onnx.ModelProto:
     data = path.read_bytes()
     if data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r\n").startswith((b"<", b"#")):
         return onnx.parser.parse_model(data.decode("utf-8-sig"))
-    return onnx.ModelProto.FromString(data)
+    return onnx.load_model_from_string(data)
 
 
 def _uses(node: onnx.NodeProto) -> list[str]:

@@ -19,6 +19,7 @@ from nnferry.verify.matching import TieBreaker
 from nnferry.verify.outline import Input, Outline
 from nnferry.verify.report import Difference, Report, Run
 from nnferry.verify.request import Request
+from nnferry.verify.rounding import weigh_noise
 from nnferry.verify.seeding import Sample, make_feeds, narrowed, seed_samples
 from nnferry.verify.side import RunFailed, Side, Trace
 
@@ -83,6 +84,8 @@ class _Verification:
                     )
         except RunFailed as failure:
             run.failure = str(failure)
+        if not run.same and not run.failure:
+            weigh_noise(run, self._source, sample)
         return run
 
     def _run_two_batches(self, sample: Sample) -> Run | None:
@@ -119,17 +122,18 @@ class _Verification:
         return is_free and is_misfit and self._target.format == "torch" and not self._request.inputs
 
     def _explain(self, report: Report, run: Run, sample: Sample) -> None:
-        with suppress(RunFailed):
-            if not all(each.same for each in self._compare(self._source.run(sample.feeds), sample.expected)):
-                report.notes.append(
-                    "the source does not repeat its own outputs; cut it before what is random with --output"
-                )
         if self._may_be_narrower(run):
             report.notes.append("if it was converted with --input, give verify the same")
         wrong = [slot for slot in range(len(sample.expected)) if run.failure or not run.outputs[slot].same]
         fresh: Side | None = None
         if self._target.format == "torch":
             fresh = opening.convert_afresh(self._request, self._outline, self._folder / "fresh")
+        if fresh is not None:
+            with suppress(RunFailed):
+                is_right = all(each.same for each in self._compare(fresh.run(sample.feeds), sample.expected))
+                report.notes.append(
+                    f"a fresh conversion {'agrees with' if is_right else 'also differs from'} the source"
+                )
         report.divergence = locate(self._trace_source(sample), self._result, fresh, sample.feeds, wrong, self._share)
 
     def report(self) -> Report:

@@ -16,7 +16,7 @@ from nnferry.verify.side import Feeds, RunFailed, Side
 Shapes = tuple[tuple[int, ...], ...]
 
 # Networks want multiples of their stride, or the size that they were trained at, or a whole frame of sound.
-_IMAGE_SIZES = (64, 96, 128, 224, 256, 320, 384, 512, 640, 32, 48, 8, 2, 1)
+_IMAGE_SIZES = (64, 96, 128, 224, 256, 320, 384, 512, 640, 112, 299, 32, 48, 28, 24, 8, 2, 1)
 _LENGTHS = (7, 12, 16, 32, 64, 128, 256, 512, 1024, 16000, 24000, 3, 2, 1)
 _PAST = 3
 _WORDS = np.array(["ferry", "The", "river", "", "of", "naïve", "12", "a b"], object)
@@ -121,7 +121,7 @@ class _Values:
             return np.maximum(1, self._length - np.arange(size)).reshape(shape)
         if self._is_cautious:
             return self._random.integers(0, 2, shape)
-        if spec.dtype in ("uint8", "int8"):
+        if spec.dtype in ("uint8", "int8") or size >= 256:  # So many are data, and no sizes or counts.
             return self._random.integers(0, 256, shape)
         return self._random.integers(1, 4, shape)
 

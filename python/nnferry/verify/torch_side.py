@@ -148,17 +148,21 @@ class TorchSide:
 
     def trace(self, feeds: Feeds, digest: Digest) -> Trace:
         layers = {id(layer): name for name, layer in self._module.named_modules()}
-        keys = {id(each): key for key, each in [*self._module.named_parameters(), *self._module.named_buffers()]}
-        trace, numbers = Trace(), WeakIdKeyDictionary()
+        stored = [*self._module.named_parameters(), *self._module.named_buffers()]
+        trace, numbers, keys = Trace(), WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        for key, each in stored:
+            keys[each] = (key,)
 
         def add(tensor: torch.Tensor, op: str, parents: tuple[int, ...], place: Place) -> None:
             numbers[tensor] = len(trace.steps)
             trace.steps.append(Step("", op, parents, digest(_to_numpy(tensor)), place))
 
         def listen(op: str, operands: list[torch.Tensor], tensor: torch.Tensor) -> None:
+            weights = tuple(dict.fromkeys(key for each in operands for key in keys.get(each, ())))
             if parents := tuple(numbers[each] for each in operands if each in numbers):
-                weights = tuple(keys[id(each)] for each in operands if id(each) in keys)
                 add(tensor, op, parents, self._place(layers, weights))
+            else:  # Such as a weight that was transposed or dequantized.
+                keys[tensor] = weights
 
         arguments = self._arguments(feeds)
         for tensor in _tensors(arguments):

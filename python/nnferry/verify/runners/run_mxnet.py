@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from serving import serve
+from serving import serve  # type: ignore[import-not-found]
 
 
 def prepare(opening: dict[str, Any]) -> None:

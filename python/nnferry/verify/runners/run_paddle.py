@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from serving import Model, serve
+from serving import Model, serve  # type: ignore[import-not-found]
 
 
 def _is_pir(file: str) -> bool:
