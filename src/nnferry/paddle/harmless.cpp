@@ -40,7 +40,8 @@ bool is_harmless(const Attribute& attribute) {
       "skip_eager_deletion_vars",
       // For backends that quantize.
       "with_quant_attr", "skip_quant", "quantization_type", "activation_bits", "weight_bits", "bit_length",
-      "enable_int8", "support_int8", "scale_x", "scale_y", "scale_out", "fuse_brelu_threshold"};
+      "enable_int8", "support_int8", "scale_x", "scale_y", "scale_out", "fuse_brelu_threshold",
+      "fuse_activation_scale"};
   const std::string_view name = attribute.name;
   if (kAlways.contains(name) || is_calibration_note(name)) return true;
   // Settings of fused kernels mean nothing while the fusion is off.

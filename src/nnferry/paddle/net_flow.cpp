@@ -1,6 +1,7 @@
 // Net's branches and loops.
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "nnferry/paddle/net.h"
@@ -27,15 +28,43 @@ bool is_array(const Type& type) { return type.kind == Type::Kind::Sequence; }
 
 Type join_values(const Type& a, const Type& b) { return is_array(a) && is_array(b) ? join_arrays(a, b) : join(a, b); }
 
-/// Paddle gives a variable that has no value yet a number of any type.
-bool is_placeholder(const Value* value) { return value->constant && is_single(value); }
+/// Paddle gives a variable that has no value yet a number of any type, which an outer loop may carry.
+bool is_placeholder(const Value* value) { return value->producer() == nullptr && is_single(value); }
+
+/// Whether it is the number by which Paddle marks such a variable.
+bool is_unassigned(const Value* value) {
+  constexpr double kMark = 1.77113e27;
+  return is_single(value) && std::abs((known_floats(value).value_or(Floats{0}).front() / kMark) - 1) < 1e-6;
+}
+
+/// Whether nothing computes with it: it only ends up among the results of its graph and of loops.
+bool is_only_passed_on(const Value* value) {
+  return std::ranges::all_of(value->uses(), [](const Use& use) {
+    Node& node = *use.node;
+    if (node.is("Loop")) return use.slot >= 2 && is_only_passed_on(node.subgraph("body").inputs[use.slot]);
+    const auto is_end = [](const Use& next) {
+      return next.node->is("Loop") || next.node == &next.node->graph().sink();
+    };
+    const bool is_adapter = (node.is("Cast") || node.is("Reshape")) && use.slot == 0;
+    const Node* next = is_adapter ? node.output()->sole_user() : nullptr;
+    const bool is_near_end = is_adapter && (std::ranges::all_of(node.output()->uses(), is_end) ||
+                                            (node.is("Cast") && next != nullptr && next->is("Reshape")));
+    return is_end(use) || (is_near_end && is_only_passed_on(node.output()));
+  });
+}
 
 /// The placeholder with the element type and the rank of `type`.
-Value* placeholder_like(Net& b, const Value* placeholder, const Type& type) {
+Value* placeholder_like(Net& b, Value* placeholder, const Type& type) {
   if (is_array(type)) return b.op("SequenceEmpty", {}, {{"dtype", static_cast<std::int64_t>(type.element->dtype)}});
-  const Tensor number =
-      placeholder->type.dtype == type.dtype ? placeholder->constant.value() : b.scalar(type.dtype, 0)->constant.value();
-  return b.constant(number.reshaped(Ints(type.rank().value_or(0), 1)));
+  Value* number = is_unassigned(placeholder) ? b.scalar(type.dtype, 0) : b.cast(placeholder, type.dtype);
+  return b.reshape(number, Ints(type.rank().value_or(0), 1));
+}
+
+/// Whether one side of a branch only fills the place of what the other side computes.
+bool gives_way(const Value* own, const Value* other) {
+  if (is_unassigned(own)) return !is_unassigned(other);
+  return is_placeholder(own) && own->type.dtype != other->type.dtype && !is_unassigned(other) &&
+         (!is_placeholder(other) || is_float(own->type.dtype));
 }
 
 /// Whether a turn leaves true what was assumed of a carried value. Only sizes that came from `initial` are claims.
@@ -112,11 +141,9 @@ Values Net::branch(Value* condition, const std::function<Values()>& yes, const s
   std::vector<Type> types;
   for (std::size_t slot = 0; slot < first.graph()->outputs().size(); ++slot) {
     for (const auto& [own, other] : {std::pair(&first, &second), std::pair(&second, &first)}) {
-      const Value* result = own->graph()->outputs()[slot];
+      Value* result = own->graph()->outputs()[slot];
       const Type& wanted = other->graph()->outputs()[slot]->type;
-      if (!is_placeholder(result) || result->type.dtype == wanted.dtype ||
-          is_placeholder(other->graph()->outputs()[slot]))
-        continue;
+      if (!gives_way(result, other->graph()->outputs()[slot])) continue;
       const Inside inside(*this, *own);
       own->graph()->sink().set_input(slot, placeholder_like(*this, result, wanted));
     }
@@ -155,7 +182,7 @@ Values Net::loop(Value* count, Value* condition, const Values& initial,
       for (std::size_t i = 0; i < seeds.size(); ++i) {
         // Programs from before 0-D tensors start a counter with one axis.
         const bool lost_axis =
-            turn.carried[i]->type.rank() == 0 && assumed[i].static_dims() == Ints{1} && !carried[i]->uses().empty();
+            turn.carried[i]->type.rank() == 0 && assumed[i].static_dims() == Ints{1} && !is_only_passed_on(carried[i]);
         graph.add_output(lost_axis ? unsqueeze(turn.carried[i], {0}) : turn.carried[i]);
       }
     }
@@ -163,10 +190,12 @@ Values Net::loop(Value* count, Value* condition, const Values& initial,
     std::vector<Type> types;
     for (std::size_t i = 0; i < seeds.size(); ++i) {
       const Type& result = graph.outputs()[i + 1]->type;
-      if (carried[i]->uses().empty() && is_placeholder(seeds[i]) &&
-          (result.dtype != assumed[i].dtype || result.rank() != assumed[i].rank())) {
+      const bool is_other_kind =
+          result.dtype != assumed[i].dtype || (result.shape && result.rank() != assumed[i].rank());
+      if (is_other_kind && is_placeholder(seeds[i]) && (is_unassigned(seeds[i]) || is_only_passed_on(carried[i]))) {
         seeds[i] = placeholder_like(*this, seeds[i], result);
         carried[i]->type = assumed[i] = join_values(seeds[i]->type, result);
+        is_settled = is_settled && carried[i]->uses().empty();
       } else if (is_array(result) && seeds[i]->producer() != nullptr && seeds[i]->producer()->is("SequenceEmpty") &&
                  is_array(assumed[i]) && result.element->dtype != assumed[i].element->dtype) {
         seeds[i] = placeholder_like(*this, seeds[i], result);  // An empty array's recorded type may be wrong.

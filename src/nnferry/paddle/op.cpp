@@ -135,7 +135,8 @@ Value* Op::optional_input(std::string_view name) {
 Values Op::inputs(std::string_view name) {
   const Slot* slot = read(name).slot;
   if (slot == nullptr) return {};
-  if (std::ranges::any_of(translator_->declared(*slot), is_complex)) fail("it has no converter for complex numbers");
+  if (std::ranges::any_of(translator_->declared(*slot), is_complex))
+    fail("it has no converter for complex numbers; export the model with paddle.as_real before it");
   return translator_->read(slot->variables);
 }
 

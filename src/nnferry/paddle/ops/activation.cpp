@@ -160,7 +160,7 @@ void add_activation_ops(Registry& r) {
   add("prelu: x alpha -> out | =: X Alpha -> Out", prelu);
   add("logit: x -> out | =", logit);
   add("maxout: x -> out | =", maxout);
-  add("rrelu: x -> out noise | =: X -> Out Noise", random_relu);
+  add("rrelu: x -> out noise", random_relu);
   add("swiglu: x y? -> out", swiglu);
 }
 

@@ -49,6 +49,7 @@ Values store_last(Translator& translator, const VariableIds& variables, Values v
 
 /// What a block writes in place, outside itself, is one more result.
 Values branch(Op& op, Net& b) {
+  op.ignore({"fake_false_branch"});  // It notes that the branch was translated from the legacy format.
   Translator& translator = op.translator();
   VariableIds written = joined(translator.written_by(block_of(op, 0, 2)), translator.written_by(block_of(op, 1, 2)));
   const auto side = [&](std::size_t index) {

@@ -91,7 +91,7 @@ Value* linspace(Op& op, Net& b) {
 Value* one_hot(Op& op, Net& b) {
   op.ignore({"allow_out_of_range"});  // Without it, such an index is an error.
   Value* indices = b.cast(op.input("x"), DType::Int64);
-  if (op.is_legacy() && op.type() == "one_hot") indices = b.squeeze(indices, {-1});
+
   Value* hot = b.op("OneHot", {indices, op.scalar("num_classes", DType::Int64),
                                b.constant(Tensor::from_floats(DType::Float32, {2}, {0, 1}))});
   return b.cast(hot, op.dtype("dtype", DType::Float32));
@@ -111,7 +111,7 @@ Value* cast(Op& op, Net& b) {
 }
 
 Value* copy(Op& op, Net& /*b*/) {
-  op.ignore({"output", "dep", "dst_place_type", "y", "target_lod", "append"});
+  op.ignore({"output", "dst_place_type", "y", "target_lod", "append"});
   Value* parts = op.complex_input("x");
   return parts != nullptr ? parts : op.input("x");
 }
@@ -138,21 +138,20 @@ void add_creation_ops(Registry& r) {
   r.add("fill: x value -> out | fill_any: X @value -> Out", full_like);
   r.add("empty_like: x -> out", full_like);
   r.add("full_batch_size_like: input -> out | fill_constant_batch_size_like: Input -> Out", full_with_batch);
-  r.add("full_int_array: -> out | =: -> out", int_array);
+  r.add("full_int_array: -> out", int_array);
   r.add("assign_value: -> out | =: -> Out", assign_value);
   r.add("assign_value_: output -> out", assign_value);
   r.add("eye: num_rows num_columns -> out | =: @num_rows @num_columns -> Out", eye);
   r.add("arange: start end step -> out | range: Start End Step -> Out", arange);
   r.add("linspace: start stop number -> out | =: Start Stop Num -> Out", linspace);
-  r.add("one_hot: x num_classes -> out | one_hot_v2: X depth_tensor/@depth -> Out | =: X depth_tensor/@depth -> Out",
-        one_hot);
+  r.add("one_hot: x num_classes -> out | one_hot_v2: X depth_tensor/@depth -> Out", one_hot);
   r.add("sequence_mask: x max_len -> y | =: X MaxLenTensor/@maxlen -> Y", sequence_mask);
   r.add("cast: x -> out | = {dtype=out_dtype}", cast);
   for (const char* name : {"assign", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d"})
     r.add(fmt::format("{}: x -> out | =", name), copy);
   r.add("assign_array: x -> out", copy);
   r.add("assign_out: x output -> out", copy);
-  r.add("depend: x dep* -> out | =: X Dep -> Out", copy);
+
   r.add("lod_reset: x y? -> out | =", copy);  // Whatever would read the new offsets is refused.
   r.add("print: in -> out | =: In -> Out", print);
   r.add("shape: input -> out | =: Input -> Out",

@@ -22,8 +22,13 @@ struct Cut {
   bool is_dropped;  ///< It takes the one element at `start`, and the result lacks the axis.
 };
 
+Value* choose(Net& b, Value* condition, Value* yes, Value* no) {
+  if (!condition->constant) return b.where(condition, yes, no);
+  return known_ints(condition) == Ints{0} ? no : yes;
+}
+
 /// The cuts, from the last axis to the first.
-std::vector<Cut> cuts_of(Op& op, Net& b, const Value* x, std::string_view steps_name, std::string_view dropped_name) {
+std::vector<Cut> cuts_of(Op& op, Net& b, Value* x, std::string_view steps_name, std::string_view dropped_name) {
   const Ints dropped = front_axes(op.ints(dropped_name), x);
   Value* starts = op.int_list("starts");
   Value* ends = op.int_list("ends");
@@ -33,15 +38,23 @@ std::vector<Cut> cuts_of(Op& op, Net& b, const Value* x, std::string_view steps_
     const std::int64_t i = std::ssize(cuts);
     Value* step = fixed_size(steps, 0) == 0 ? b.integer(1) : element_of(b, steps, i);
     Value* end = element_of(b, ends, i);
-    // Going backwards, Paddle 2 takes an end of -1 for "past the first element".
-    if (op.is_legacy() && !is_never_negative(step))
-      end = b.where(b.op("And", {b.op("Less", {step, b.integer(0)}), b.op("Equal", {end, b.integer(-1)})}),
-                    b.integer(-kEnd), end);
+    if (op.is_legacy() && !is_never_negative(step)) {
+      // Going backwards, Paddle 2 takes an end of -1 for "past the first element". Its slices get there no other way.
+      Value* other = op.type() == "set_value" ? end : b.op("Max", {end, b.op("Neg", {b.size(x, axis)})});
+      end = choose(b, b.op("Less", {step, b.integer(0)}),
+                   choose(b, b.op("Equal", {end, b.integer(-1)}), b.integer(-kEnd), other), end);
+    }
+    Value* start = element_of(b, starts, i);
+    if (!op.is_legacy() && !is_never_negative(step) && !is_never_negative(start) && known_ints(start) != Ints{-1}) {
+      // Going backwards from before the first element takes nothing, where ONNX would take that element.
+      Value* is_outside = b.op("Less", {start, b.op("Neg", {b.size(x, axis)})});
+      end = choose(b, b.op("And", {b.op("Less", {step, b.integer(0)}), is_outside}), b.integer(0), end);
+    }
     // Python's None arrives as the largest int32.
     if (known_ints(end).value_or(Ints{0}).front() >= std::numeric_limits<std::int32_t>::max() &&
         is_never_negative(step))
       end = b.integer(kEnd);
-    cuts.push_back({axis, element_of(b, starts, i), end, step, std::ranges::count(dropped, axis) > 0});
+    cuts.push_back({axis, start, end, step, std::ranges::count(dropped, axis) > 0});
   }
   std::ranges::sort(cuts, std::greater(), &Cut::axis);
   return cuts;

@@ -58,7 +58,7 @@ void add_random_ops(Registry& r) {
   r.add("uniform: shape min max -> out | uniform_random: ShapeTensor/ShapeTensorList/@shape @min @max -> Out", uniform);
   r.add("uniform_random_batch_size_like: input -> out | =: Input -> Out", uniform);
   r.add("gaussian: shape -> out | gaussian_random: ShapeTensor/ShapeTensorList/@shape -> Out", gaussian);
-  r.add_legacy("gaussian_random_batch_size_like: input -> out | =: Input -> Out", gaussian);
+
   r.add("randint: shape -> out | =: ShapeTensor/ShapeTensorList/@shape -> Out", integers);
   r.add("bernoulli: x -> out | =", bernoulli);
   r.add("multinomial: x num_samples -> out | =: X @num_samples -> Out", multinomial);

@@ -186,17 +186,12 @@ void add_shaping_ops(Registry& r) {
   const auto reshape = [](Op& op, Net& b) { return b.reshape(op.input("x"), op.int_list("shape")); };
   r.add("reshape: x shape -> out | reshape2: X ShapeTensor/Shape/@shape -> Out | =: X ShapeTensor/Shape/@shape -> Out",
         reshape);
-  r.add("view_shape: x -> out | =: input -> out",
-        [](Op& op, Net& b) { return b.reshape(op.input("x"), op.int_list("dims")); });
   r.add("flatten: x -> out | flatten_contiguous_range", [](Op& op, Net& b) {
     return b.flatten(op.input("x"), op.integer("start_axis", 1), op.integer("stop_axis", 1));
   });
-  r.add_legacy("flatten2: x -> out | = | flatten", flatten_to_matrix);
-  r.add("squeeze: x axis -> out | squeeze2: X @axes -> Out | =: X @axes -> Out", squeeze);
-  r.add(
-      "unsqueeze: x axis -> out | unsqueeze2: X AxesTensorList/AxesTensor/@axes -> Out | =: X "
-      "AxesTensorList/AxesTensor/@axes -> Out",
-      unsqueeze);
+  r.add_legacy("flatten2: x -> out | =", flatten_to_matrix);
+  r.add("squeeze: x axis -> out | squeeze2: X @axes -> Out", squeeze);
+  r.add("unsqueeze: x axis -> out | unsqueeze2: X AxesTensorList/AxesTensor/@axes -> Out", unsqueeze);
   r.add("transpose: x -> out | transpose2 {perm=axis} | = {perm=axis}", transpose);
   r.add("concat: x* axis -> out | =: X AxisTensor/@axis -> Out", concat);
   r.add("stack: x* -> out | =: X -> Y", stack);

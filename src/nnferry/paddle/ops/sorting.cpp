@@ -52,17 +52,6 @@ Values kth_value(Op& op, Net& b) {
   });
 }
 
-Convert extreme_with_index(const char* name) {
-  return [=](Op& op, Net& b) {
-    if (op.flag("flatten")) fail("it flattens its operand, which has no converter");
-    Value* x = op.input("x");
-    const Attributes axis{{"axis", op.axis("dim", x, 0)}};
-    Value* index = b.op(name, {x}, axis);
-    const Ints dropped = op.flag("keepdim") ? Ints() : Ints{op.axis("dim", x, 0)};
-    return Values{b.squeeze(b.op("GatherElements", {x, index}, axis), dropped), b.squeeze(index, dropped)};
-  };
-}
-
 /// Of an even number, it is the mean of the middle two or else the lower. A NaN among them makes it NaN.
 Results median(Op& op, Net& b) {
   Value* x = op.input("x");
@@ -122,8 +111,6 @@ void add_sorting_ops(Registry& r) {
   r.add("argsort: x -> out indices | =: X -> Out Indices", argsort);
   r.add("topk: x k -> out indices | top_k_v2: X K/@k -> Out Indices | top_k: X K/@k -> Out Indices", top_k);
   r.add("kthvalue: x -> out indices | =: X -> Out Indices", kth_value);
-  r.add("max_with_index: x -> values indices", extreme_with_index("ArgMax"));
-  r.add("min_with_index: x -> values indices", extreme_with_index("ArgMin"));
   r.add("median: x -> out medians", median);
   r.add(
       "unique: x -> out indices inverse counts | =: X -> Out Indices Index Counts | unique_with_counts: X -> Out - "

@@ -37,6 +37,16 @@ bool is_typed(const Node& node) {
                              [](const Value* output) { return output == nullptr || output->type.shape; });
 }
 
+/// Whether one of its graphs gives a sequence that it does not make.
+bool passes_sequence_on(const Node& node) {
+  return std::ranges::any_of(node.subgraphs(), [](const Graph* inner) {
+    return std::ranges::any_of(inner->outputs(), [&](const Value* output) {
+      const Node* producer = output->producer();
+      return output->type.kind == Type::Kind::Sequence && (producer == nullptr || &producer->graph() != inner);
+    });
+  });
+}
+
 /// Gives the outputs that can be worked out their `constant`, and leaves the node where it is.
 void note_constants(Node& node) {
   const auto is_small = [](const Value* input) {
@@ -156,7 +166,11 @@ class Retargeter final : public Walk {
     if (node.subgraphs().empty()) return false;
     schema::check(node);
     const bool scans_batches = node.is("Scan") && node.version < 9;
-    if (!scans_batches && infer_graphs(node)) return true;
+    if (!scans_batches && infer_graphs(node)) {
+      if (options_.opset < 14 && is_added(node) && passes_sequence_on(node))
+        fail("it passes a sequence on unchanged, which takes an Identity of opset 14");
+      return true;
+    }
     for (Graph* inner : node.subgraphs()) visit(*inner);
     return true;
   }
