@@ -61,6 +61,8 @@ NEIGHBOURS = {
     "a residual that is used again": CONV + "d = Conv <pads = [1, 1, 1, 1]> (c, w) s = Add (d, c) y = Mul (s, c)",
     "channels of a convolution": CONV + "y = Slice (c, one, rest, one)",
     "strided channels of a convolution": CONV + "y = Slice (c, one, rest, one, two)",
+    "strided rows of a convolution": CONV + "y = Slice (c, one, rest, two, two)",
+    "inner rows of a convolution": CONV + "y = Slice (c, one, rest, two)",
     "a convolution joined to itself": CONV + "y = Concat <axis = 1> (c, c)",
     "a norm that is fused": CONV + f"m = {NORM} y = Relu (m)",
     "a norm whose input is used again": CONV + f"m = {NORM} y = Add (m, c)",

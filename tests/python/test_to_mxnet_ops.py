@@ -55,6 +55,7 @@ ELEMENTWISE = [
     *(Case(op, [TRUTH, TRUTH[0]]) for op in ("And", "Or", "Xor", "Equal")),
     *(Case("Mul", [X, scalar(value)]) for value in (1e-40, 3e37, -INF, NAN, 0.1)),
     *(Case("Add", [X.astype(dtype), floats(4, dtype=dtype)]) for dtype in (np.float16, np.float64)),
+    Case("Shrink", [ints(2, 1, 0, -3)], {"bias": 0.1}),
     Case("Not", [TRUTH]),
     Case("Add", [scalar(1), scalar(2)]),
     Case("Add", [DEEP, floats(2, 1, 2, 1, 2, 1, 2)]),
@@ -113,6 +114,8 @@ SHAPING = [
     Case("Slice", [IMAGE, ints(-100, 1), ints(3, -1), ints(2, -1), ints(2, 3)]),
     Case("Slice", [IMAGE, ints(-1, 100), ints(-END, 1), ints(0, 2), ints(-1, -2)]),
     Case("Slice", [IMAGE, ints(5), ints(-100), ints(3), ints(-3)]),
+    *(Case("Slice", [x, ints(start), ints(2)]) for x in (X, BIG) for start in (-7, -(2**31))),
+    *(Case("Slice", [x, ints(-9), ints(END), ints(1)]) for x in (X, VOLUME, BYTES, TRUTH)),
     Case("Split", [IMAGE, ints(3, 1, 4)], {"axis": -1}, outputs=3),
     Case("Gather", [X, ints(-1, 0, 2, -3).reshape(2, 2)], {"axis": 1}),
     Case("Gather", [X, scalar(-1, np.int32)], {"axis": 2}),
@@ -235,10 +238,14 @@ WINDOWS = [
     *(
         Case(
             "RoiAlign",
-            [IMAGE, f32([0, 0, 9, 9], [2.5, 3, 17, 8]), ints(1, 0)],
+            [IMAGE, f32([0, 0, 9, 9], [2.5, 3, 17, 8], [3, 1, 3, 7], [9, 8, 2, 3]), ints(1, 0, 0, 1)],
             {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, **more},
         )
-        for more in ({}, {"sampling_ratio": 2, "coordinate_transformation_mode": "output_half_pixel"})
+        for more in (
+            {},
+            {"sampling_ratio": 2},
+            {"sampling_ratio": 2, "coordinate_transformation_mode": "output_half_pixel"},
+        )
     ),
 ]
 
@@ -385,6 +392,7 @@ DEFINED = [
         (X - 3) / 2 + 1,
     ),
     (Case("CumProd", [X, scalar(2, np.int64)], opset=26), X.cumprod(2)),
+    (Case("Celu", [np.float16([10000, 0, -10000])], {"alpha": 0.125}, opset=28), np.float16([10000, 0, -0.125])),
     (Case("Sign", [ODD]), np.sign(ODD)),
 ]
 

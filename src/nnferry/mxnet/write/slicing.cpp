@@ -38,11 +38,11 @@ Sym slice_free_axis(const Sym& x, std::int64_t axis, std::int64_t start, std::in
   // Going backwards, MXNet does not clamp a start that lies before the first element.
   if (step < 0 && start < -1) throw UnknownSize("where it starts going backwards depends on a free size");
   const Dim size = x.net->symbols().apply("slice", {x.size(axis), start, end, step}, true);
-  // The product leaves oneDNN's own layout, in which a slice of the channels can fail.
-  const Sym plain = x.net->apply("_mul_scalar", {x}, {{"scalar", 1}}, x.dtype, x.shape);
+  // oneDNN does not clamp the start, and can fail on a slice of the channels. It leaves float64 alone.
+  const Sym plain = step == 1 && x.dtype == DType::Float32 ? cast(x, DType::Float64) : x;
   const Settings settings{
       {"begin", tuple(start)}, {"end", tuple(end)}, {"step", tuple(std::clamp(step, 1 - kBeyond, kBeyond - 1))}};
-  return x.net->apply("slice", {plain}, settings, x.dtype, resized(x, axis, size));
+  return cast(x.net->apply("slice", {plain}, settings, plain.dtype, resized(x, axis, size)), x.dtype);
 }
 
 /// MXNet's own Pad takes the spatial axes of images and volumes of floats.

@@ -40,6 +40,15 @@ void convert_log_softmax(Op& op) {
   op.result(shifted - unary("log1p", others + ties));
 }
 
+/// Its function body would round the bias to the type of an integer input.
+void convert_shrink(Op& op) {
+  const Sym x = is_float(op.dtype()) ? op.input() : cast(op.input(), DType::Float64);
+  const double bound = op.real("lambd", 0.5F);
+  const double bias = op.real("bias", 0);
+  const Sym above = where(greater(x, bound), x - bias, 0);
+  op.result(where(less(x, -bound), x + bias, above));
+}
+
 void convert_hardmax(Op& op) {
   const Sym x = op.input();
   const std::int64_t axis = op.integer("axis", -1);
@@ -58,9 +67,15 @@ void add_activation_ops(Registry& registry) {
     op.result(slope > 0 && slope < 1 ? maximum(x, x * slope) : where(less(x, 0), x * slope, x));
   });
   registry.add("Elu", [](Op& op) { op.result(elu(op.input(), op.real("alpha", 1))); });
+  registry.add("Celu", [](Op& op) {  // Its function body overflows in float16.
+    const Sym x = op.input();
+    const double alpha = op.real("alpha", 1);
+    op.result(where(less(x, 0), unary("expm1", x / alpha) * alpha, x));
+  });
   registry.add("Selu", [](Op& op) {
     op.result(elu(op.input(), op.real("alpha", 1.67326319F)) * op.real("gamma", 1.05070102F));
   });
+  registry.add("Shrink", convert_shrink);
   registry.add("Softmax", convert_softmax);
   registry.add("LogSoftmax", convert_log_softmax);
   registry.add("Hardmax", convert_hardmax);

@@ -154,13 +154,25 @@ void convert_roi_align(Op& op) {
   const bool is_aligned =
       op.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
   if (x.rank() != 4 || samples < 0 || samples >= (1 << 15)) fail("its input or its sampling_ratio is out of range");
-  const Sym regions = concat({unsqueeze(cast(op.input(2), x.dtype), 1), op.input(1) * op.real("spatial_scale", 1)}, 1);
+  const Sym boxes = op.input(1) * op.real("spatial_scale", 1);
+  const Sym starts = narrow(boxes, 1, 0, 2);
+  const Sym ends = narrow(boxes, 1, 2, 2);
+  // An aligned box without a positive size kills MXNet's process. It is turned round, and widened by a rounding error.
+  const Sym low = minimum(starts, ends);
+  const Sym sliver = (absolute(low) + 1) * (x.dtype == DType::Float64 ? 0x1p-50 : 0x1p-21);
+  const Sym proper = is_aligned ? concat({low, maximum(maximum(starts, ends), low + sliver)}, 1) : boxes;
+  const Sym regions = concat({unsqueeze(cast(op.input(2), x.dtype), 1), proper}, 1);
   const Settings settings{{"pooled_size", size},
                           {"spatial_scale", 1},
                           {"sample_ratio", samples == 0 ? -1 : samples},
                           {"aligned", is_aligned}};
-  op.result(op.net().apply("_contrib_ROIAlign", {x, regions}, settings, x.dtype,
-                           {regions.size(0), x.size(1), size[0], size[1]}));
+  Sym y = op.net().apply("_contrib_ROIAlign", {x, regions}, settings, x.dtype,
+                         {regions.size(0), x.size(1), size[0], size[1]});
+  for (std::int64_t side = 0; is_aligned && side < 2; ++side) {
+    const Sym extent = along(pick(ends - starts, 1, side), 0, 4);
+    y = samples == 0 ? where(greater(extent, 0), y, 0) : where(less(extent, 0), flip(y, 3 - side), y);
+  }
+  op.result(y);
 }
 
 }  // namespace
