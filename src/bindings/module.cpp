@@ -35,7 +35,8 @@ std::string inspect_model(const Path& source, const Options& options) { return t
 void add_options(nb::module_& module) {
   nb::class_<OnnxOptions>(module, "OnnxOptions")
       .def(nb::init<std::optional<int>, bool, bool, bool, bool, bool>(), nb::arg("opset").none(), nb::arg("inline"),
-           nb::arg("simplify"), nb::arg("fp16"), nb::arg("allow_lossy_casts"), nb::arg("external_data"));
+           nb::arg("simplify"), nb::arg("fp16"), nb::arg("allow_lossy_casts"), nb::arg("external_data"))
+      .def_rw("raise_opset", &OnnxOptions::raise_opset);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def("set_target", [](Options& options, std::string_view name) { options.to = parse_target(name); })

@@ -43,6 +43,7 @@ struct OnnxOptions {
   bool fp16 = false;               ///< Store and compute in float16. Inputs and outputs keep their types.
   bool allow_lossy_casts = false;  ///< Compute in a narrower type where the opset lacks the right one.
   bool external_data = false;      ///< Put the weights in `OUT.data`, even if one file could hold them.
+  bool raise_opset = false;        ///< For Paddle and MXNet: where `opset` will not do, take the next that works.
 };
 
 struct Options {

@@ -113,7 +113,7 @@ std::vector<Problem> with_advice(std::vector<Problem> problems, int refused, con
 OnnxResult translate_foreign(Model& model, Options options, const Reload& reload) {
   options.onnx.simplify = true;
   const int opset = options.onnx.opset.value_or(kDefaultOpset);
-  const bool is_chosen = options.onnx.opset.has_value();
+  const bool is_chosen = options.onnx.opset.has_value() && !options.onnx.raise_opset;
   options.onnx.opset = opset;
   std::vector<Problem> problems = rewrite_nodes(model, options.onnx);
   if (problems.empty()) return {.writer = writer_for(model, options)};

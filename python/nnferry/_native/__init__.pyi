@@ -30,6 +30,7 @@ class Translation(TypedDict):
     statements: list[tuple[tuple[str, ...], tuple[str, ...]]]
 
 class OnnxOptions:
+    raise_opset: bool
     def __init__(
         self, opset: int | None, inline: bool, simplify: bool, fp16: bool, allow_lossy_casts: bool, external_data: bool
     ) -> None: ...

@@ -47,7 +47,9 @@ class Records {
  private:
   /// Paddle 2.5 made scalars 0-D, and programs from around then declare them either way.
   static bool fits(const Type& actual, const Type& declared) {
-    if (actual.dtype != declared.dtype || !actual.shape || !declared.shape) return false;
+    // The quantization tools store a weight as int8, and leave its declaration as it was.
+    const bool is_quantized = actual.dtype == DType::Int8 && declared.dtype == DType::Float32;
+    if ((actual.dtype != declared.dtype && !is_quantized) || !actual.shape || !declared.shape) return false;
     if (actual.rank() != declared.rank())
       return actual.shape->size() + declared.shape->size() == 1 && product(*actual.shape) == product(*declared.shape);
     return std::ranges::equal(*actual.shape, *declared.shape,

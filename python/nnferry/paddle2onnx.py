@@ -1,0 +1,102 @@
+"""`paddle2onnx.export`, with the arguments of its releases 1.0 to 2.1."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nnferry import _native
+from nnferry.errors import Error
+
+__all__ = ["export"]
+
+# The arguments after `auto_upgrade_opset`, in the order of 2.x. Release 1.x lacks the first and the last.
+_DEFAULTS: dict[str, Any] = {
+    "dist_prim_all": False,
+    "verbose": False,
+    "enable_onnx_checker": True,
+    "enable_experimental_op": True,
+    "enable_optimize": True,
+    "custom_op_info": None,
+    "deploy_backend": "onnxruntime",
+    "calibration_file": "",
+    "external_file": "",
+    "export_fp16_model": False,
+    "optimize_tool": "polygraphy",
+}
+
+
+def _bind(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    # The fifth is a flag in 2.x, and the custom operators in 1.x.
+    is_second_release = len(arguments) > 4 and isinstance(arguments[4], bool)
+    names = list(_DEFAULTS) if is_second_release else list(_DEFAULTS)[1:-1]
+    if len(arguments) > len(names):
+        raise TypeError("export() got too many positional arguments")
+    given = dict(zip(names, arguments, strict=False))
+    for name in keywords:
+        if name not in _DEFAULTS or name in given:
+            raise TypeError(f"export() got {'a repeated' if name in given else 'an unexpected'} argument {name!r}")
+    return _DEFAULTS | given | dict(keywords)
+
+
+def _refuse_unhonoured(options: Mapping[str, Any], data_name: str) -> None:
+    for name, accepted, reason in [
+        ("dist_prim_all", [False], "nnferry does not run Paddle, and converts whole operators"),
+        ("deploy_backend", ["onnxruntime"], "nnferry writes standard ONNX, with QDQ for quantized models"),
+        ("calibration_file", [None, "", "calibration.cache"], "the scales are in the model's own nodes"),
+        ("external_file", [None, "", "external_data", data_name], f"weights above 2 GB go to {data_name}"),
+    ]:
+        if options[name] not in accepted:
+            raise Error(f"{name}={options[name]!r} cannot be honoured: {reason}")
+
+
+def _renamed(info: Mapping[str, str] | Iterable[Sequence[str]] | None) -> dict[str, str]:
+    pairs = info.items() if isinstance(info, Mapping) else info or ()
+    return {name: target or name for name, target in pairs}
+
+
+def export(
+    model_filename: str | PathLike[str] | None = None,
+    params_filename: str | PathLike[str] | None = None,
+    save_file: str | PathLike[str] | None = None,
+    opset_version: int = 7,
+    auto_upgrade_opset: bool = True,
+    *arguments: Any,
+    model_file: str | PathLike[str] | None = None,
+    params_file: str | PathLike[str] | None = None,
+    **keywords: Any,
+) -> bytes | None:
+    """Converts a Paddle model to ONNX. Returns the model's bytes, unless it writes them to `save_file`.
+
+    `model_file` and `params_file` are the names that release 1.0 had for the first two arguments. Without weights, they
+    are found beside the program. Of the other arguments, `custom_op_info` and `export_fp16_model` have their effect.
+    The result is always folded and checked, so the ones about that and about logging have none.
+
+    Raises:
+        Refusal: The model has no exact form in ONNX, or none at `opset_version` without `auto_upgrade_opset`.
+        Error: The files are bad, or an argument asks for what nnferry does not do.
+    """
+    options = _bind(arguments, keywords)
+    program = model_filename or model_file
+    if not program:
+        raise TypeError("export() needs model_filename")
+
+    def write(out: Path) -> None:
+        _refuse_unhonoured(options, f"{out.name}.data")
+        native = _native.Options()
+        native.set_target("onnx")
+        native.weights, native.force = params_filename or params_file or None, True
+        native.renamed_ops = _renamed(options["custom_op_info"])
+        native.onnx = _native.OnnxOptions(opset_version, False, False, bool(options["export_fp16_model"]), False, False)
+        native.onnx.raise_opset = bool(auto_upgrade_opset)
+        _native.export(program, out, native)
+
+    if save_file is not None:
+        write(Path(save_file))
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder, "model.onnx"))
+        if Path(folder, "model.onnx.data").exists():
+            raise Error("the model is larger than 2 GB, which one message cannot hold: pass save_file")
+        return Path(folder, "model.onnx").read_bytes()

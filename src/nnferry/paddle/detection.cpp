@@ -1,0 +1,146 @@
+#include "nnferry/paddle/detection.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "nnferry/paddle/spatial.h"
+
+namespace nnferry::paddle {
+namespace {
+
+Value* member(Net& b, Value* pairs, std::int64_t index) { return b.gather(pairs, b.integer(index), -1); }
+
+Value* any_holds(Net& b, Value* mask) {
+  return b.op("Greater", {count_truths(b, mask, iota(rank_of(mask))), b.integer(0)});
+}
+
+Value* suppress_natively(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
+  Value* count = b.size(boxes, 1);
+  Value* ranks = b.cast(b.sub(count, b.range(count)), DType::Float32);
+  Value* scores = b.unsqueeze(b.where(is_candidate, ranks, b.scalar(DType::Float32, -1)), {1});
+  if (rule.extra != 0) boxes = b.add(boxes, numbers_like(b, boxes, {0, 0, rule.extra, rule.extra}));
+  Value* limit = rule.limit < 0 ? b.unsqueeze(count, {0}) : b.ints({rule.limit});
+  Value* rows = b.op("NonMaxSuppression",
+                     {boxes, scores, limit, numbers_like(b, scores, {rule.threshold}), numbers_like(b, scores, {0})});
+  return b.add(b.mul(member(b, rows, 0), count), member(b, rows, 2));
+}
+
+/// Each turn keeps the best remaining box of every group.
+Value* suppress_in_turns(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
+  Value* count = b.size(boxes, 1);
+  Value* places = b.range(count);
+  Value* firsts = b.unsqueeze(b.mul(b.range(b.size(boxes, 0)), count), {1});
+  Value* all_boxes = b.flatten(boxes, 0, 1);
+  Value* infinity = b.scalar_like(boxes, std::numeric_limits<double>::infinity());
+  const auto turn = [&](Value* /*counter*/, const Values& carried) {
+    Value* remains = carried[0];
+    Value* threshold = carried[3];
+    Value* best = b.op("ArgMax", {b.cast(remains, DType::Float32)}, {{"axis", 1}});
+    Value* is_best = b.op("And", {remains, b.op("Equal", {places, best})});
+    Value* overlap = overlap_of(b, boxes, b.gather(all_boxes, b.add(firsts, best)), rule.extra);
+    Value* worst = b.op("Max", {carried[2], b.where(b.op("IsNaN", {overlap}), infinity, overlap)});
+    if (rule.eta < 1)
+      threshold =
+          b.where(b.op("Greater", {threshold, b.scalar_like(boxes, 0.5)}), b.mul(threshold, rule.eta), threshold);
+    remains = b.op("And", {b.op("Xor", {remains, is_best}), b.op("LessOrEqual", {worst, threshold})});
+    return Net::Turn{{remains, b.op("Or", {carried[1], is_best}), worst, threshold}, any_holds(b, remains)};
+  };
+  Value* sizes = b.shape(is_candidate);
+  const Values initial{is_candidate, b.full(sizes, b.scalar(DType::Bool, 0)), b.full(sizes, b.scalar_like(boxes, 0)),
+                       b.scalar_like(boxes, rule.threshold)};
+  const Values last = b.loop(rule.limit < 0 ? count : b.integer(rule.limit), any_holds(b, is_candidate), initial, turn);
+  return positions_of(b, b.flatten(last[1]));
+}
+
+}  // namespace
+
+Value* pair_at(Net& b, Value* boxes, std::int64_t first) {
+  return b.slice(boxes, rank_of(boxes) - 1, first, first + 2);
+}
+
+Value* sides_of(Net& b, Value* boxes, double extra) {
+  return b.add(b.sub(pair_at(b, boxes, 2), pair_at(b, boxes, 0)), extra);
+}
+
+Value* pair_product(Net& b, Value* pairs) { return b.mul(member(b, pairs, 0), member(b, pairs, 1)); }
+
+Value* both_hold(Net& b, Value* pairs) { return b.op("And", {member(b, pairs, 0), member(b, pairs, 1)}); }
+
+Value* area_of(Net& b, Value* boxes, double extra) {
+  Value* zero = b.scalar_like(boxes, 0);
+  Value* sides = sides_of(b, boxes, 0);
+  return pair_product(b, b.where(b.op("Less", {sides, zero}), zero, b.add(sides, extra)));
+}
+
+Value* overlap_of(Net& b, Value* first, Value* second, double extra) {
+  Value* touch = b.scalar(DType::Bool, 1);
+  Values sides;
+  for (const std::int64_t axis : {0, 1}) {
+    const Values starts{member(b, first, axis), member(b, second, axis)};
+    const Values ends{member(b, first, axis + 2), member(b, second, axis + 2)};
+    Value* apart = b.op("Or", {b.op("Greater", {starts[0], ends[1]}), b.op("Greater", {starts[1], ends[0]})});
+    touch = axis == 0 ? b.op("Not", {apart}) : b.op("And", {touch, b.op("Not", {apart})});
+    sides.push_back(b.add(b.sub(b.op("Min", ends), b.op("Max", starts)), extra));
+  }
+  Value* shared = b.mul(sides[0], sides[1]);
+  Value* together = b.sub(b.add(area_of(b, first, extra), area_of(b, second, extra)), shared);
+  return b.where(touch, b.div(shared, together), b.scalar_like(first, 0));
+}
+
+Value* decode_boxes(Net& b, Value* anchors, Value* shifts, Value* log_scales, double extra) {
+  Value* sides = sides_of(b, anchors, extra);
+  Value* centres = b.add(b.mul(shifts, sides), b.add(pair_at(b, anchors, 0), b.mul(sides, 0.5)));
+  Value* halves = b.mul(b.mul(b.op("Exp", {log_scales}), sides), 0.5);
+  return b.concat({b.sub(centres, halves), b.sub(b.add(centres, halves), extra)}, -1);
+}
+
+Value* positions_of(Net& b, Value* mask) { return b.squeeze(b.op("NonZero", {mask}), {0}); }
+
+Value* count_truths(Net& b, Value* mask, const Ints& axes) {
+  return b.cast(b.reduce("ReduceSum", b.cast(mask, DType::Int32), axes), DType::Int64);
+}
+
+Values best_of(Net& b, Value* scores, std::int64_t limit) {
+  Value* count = b.shape(scores, rank_of(scores) - 1);
+  return b.ops("TopK", {scores, limit < 0 ? count : b.op("Min", {count, b.integer(limit)})}, {}, 2);
+}
+
+Value* rising_order(Net& b, Value* keys) { return b.ops("TopK", {keys, b.shape(keys)}, {{"largest", 0}}, 2)[1]; }
+
+Value* image_of_rows(Net& b, Value* counts, Value* total) {
+  Value* ends = b.op("CumSum", {b.cast(b.flatten(counts), DType::Int64), b.integer(0)});
+  return count_truths(b, b.op("GreaterOrEqual", {b.unsqueeze(b.range(total), {1}), ends}), {1});
+}
+
+Values collect(Net& b, Value* count, const Values& empty, const std::function<Values(Value* index)>& body) {
+  if (known_ints(count) == Ints{1}) return body(b.integer(0));
+  return b.loop(count, nullptr, empty, [&](Value* index, const Values& carried) {
+    Values results = body(index);
+    for (std::size_t i = 0; i < results.size(); ++i) results[i] = b.concat({carried[i], results[i]});
+    return Net::Turn{results};
+  });
+}
+
+Value* no_rows(Net& b, DType dtype, Ints row_dims) {
+  row_dims.insert(row_dims.begin(), 0);
+  return b.constant(Tensor::from_ints(dtype, std::move(row_dims), {}));
+}
+
+/// ONNX's operator agrees with Paddle on boxes that have an area. Where pixels are counted, Paddle also takes boxes
+/// that are less than a pixel apart for disjoint: that matters only if they are so thin that a pixel exceeds the
+/// threshold.
+Value* suppress(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
+  const bool shrinks = rule.eta < 1 && rule.threshold > 0.5;
+  if (shrinks || !(rule.threshold > 0 && rule.threshold <= 1) || dtype_of(boxes) != DType::Float32)
+    return suppress_in_turns(b, boxes, is_candidate, rule);
+  const double thinnest = rule.extra * ((1 / rule.threshold) - 1) / 2;
+  Value* is_plain = both_hold(b, b.op("Greater", {sides_of(b, boxes, 0), b.scalar_like(boxes, thinnest)}));
+  Value* has_odd_box = any_holds(b, b.op("And", {is_candidate, b.op("Not", {is_plain})}));
+  return b
+      .branch(
+          has_odd_box, [&] { return Values{suppress_in_turns(b, boxes, is_candidate, rule)}; },
+          [&] { return Values{suppress_natively(b, boxes, is_candidate, rule)}; })
+      .front();
+}
+
+}  // namespace nnferry::paddle

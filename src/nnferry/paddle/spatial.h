@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "nnferry/paddle/op.h"
+
+/// What the operators on images and volumes share: layouts, windows and padding.
+namespace nnferry::paddle {
+
+bool has_channels_last(Op& op);
+/// Applies `compute`, which takes and gives channels first, to `x` in the operation's `data_format`.
+Value* with_channels_first(Op& op, Net& b, Value* x, const std::function<Value*(Value*)>& compute);
+/// The 1-D `list` with axes of size 1 after it, so that it lines up with `axis` in a tensor of this rank.
+Value* along_axis(Net& b, Value* list, std::int64_t axis, std::int64_t rank);
+/// Throws unless the operand `name` has this rank.
+Value* input_of_rank(Op& op, std::string_view name, std::int64_t rank);
+/// A setting with one entry from 1 to 2^31 for each of `count` axes. All are 1 if it is omitted.
+Ints positive_ints(Op& op, std::string_view name, std::size_t count);
+std::int64_t positive_integer(Op& op, std::string_view name, std::optional<std::int64_t> fallback = std::nullopt);
+/// A 1-D constant.
+Value* numbers_like(Net& b, const Value* like, const Floats& values);
+/// `x` with the 0-D int64 `pads` around its spatial axes: all the starts, then all the ends.
+Value* pad_spatial(Net& b, Value* x, const Values& pads, double fill = 0);
+
+/// A kernel that slides over the spatial axes of a tensor whose channels come first.
+struct Window {
+  Ints kernel;
+  Ints strides;
+  Ints dilations;
+  /// All the starts, then all the ends. Empty for SAME padding that depends on a free size.
+  std::optional<Ints> pads;
+
+  /// Reads strides, dilations, paddings and padding_algorithm.
+  static Window read(Op& op, const Value* x, Ints kernel);
+
+  [[nodiscard]] std::size_t rank() const { return kernel.size(); }
+  /// `pads` as 0-D tensors, also where they depend on a free size.
+  [[nodiscard]] Values pads_for(Net& b, Value* x) const;
+  /// ONNX's kernel_shape, strides and dilations.
+  [[nodiscard]] Attributes attributes() const;
+  /// Whether ONNX's SAME_UPPER never comes to a negative padding, which runtimes treat differently.
+  [[nodiscard]] bool covers_strides() const;
+};
+
+}  // namespace nnferry::paddle
