@@ -1,11 +1,12 @@
 """Paddle's operators on plain tensors, against Paddle. NNFERRY_FULL_SIZE=1 adds old opsets and fixed sizes."""
 
 import os
+import runpy
 
 import numpy as np
 import pytest
 from paddle_judge import Row, cases, check_model
-from support import convert, floats, ints, run_module, run_onnxruntime
+from support import ROOT, convert, floats, ints, run_module, run_onnxruntime
 
 import nnferry
 
@@ -409,3 +410,8 @@ def test_random_numbers_have_paddles_distribution(case, tmp_path):
             margin = 8 * expected.std() / np.sqrt(DRAWS)  # Over five standard errors of the difference.
             np.testing.assert_allclose(actual.mean(0), expected.mean(0), atol=margin)
             np.testing.assert_allclose(actual.std(0), expected.std(0), atol=margin)
+
+
+def test_the_page_of_operators_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "paddle_operators_page.py"))
+    assert tool["PAGE"].read_text() == tool["render"](), "run `make operators`"
