@@ -7,6 +7,7 @@ import os
 import node_cases
 import numpy as np
 import onnx
+import paddle_zoo
 import pytest
 import zoo
 from mxnet_target import WAYS, assert_runs, check, input_names, is_random, run_node_case
@@ -20,6 +21,11 @@ IS_FULL = os.environ.get("NNFERRY_FULL_SIZE") == "1"
 REAL = ["cntk_mnist", "ultraface_rfb320", "yunet_dynamic", "espcn_subpixel", "dtln_1", "st_yamnet"]
 REAL += ["st_yamnet_qdq", "squeezenet_fp16", "magika_v3_3", "qlstm_scan"] + ["candy_coreml"] * IS_FULL
 ARCHITECTURES = [(name, False) for name in ("resnet50", "mobilenet_v3", "vit", "bert", "lstm")] + [("bert", True)]
+PADDLE = [
+    model
+    for model in paddle_zoo.MODELS
+    if model.name in ("LeNet", "mobilenet_v3_small", "ppocr_v2_cls", "ppocr_v2_rec_en", "ppocr_v3_det")
+]
 # Where the exact answer is 0, these expect the 1.9e-7 that numpy's float32 transform leaves.
 NUMPYS_ROUNDING = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
@@ -61,6 +67,14 @@ def test_architecture_with_a_free_batch(name, dynamo, tmp_path):
     sizes = {} if subject.image_size else {each: ["batch", 12] for each in subject.names}
     lists = [to_numpy(subject.inputs(batch, 12, seed=batch)) for batch in (1, 3)]
     check_file(path, tmp_path, lists, 1e-4, inputs=sizes)
+
+
+@pytest.mark.parametrize("model", PADDLE, ids=str)
+def test_paddle_model_with_free_sizes(model, tmp_path):
+    answers = model.answers(PADDLE)
+    nnferry.export(model.folder, tmp_path / "model", "mxnet", inputs=model.inputs)
+    for inputs, expected in zip(model.feeds, answers, strict=True):
+        assert_runs(tmp_path / "model", dict(zip(model.shapes, inputs, strict=True)), expected, 1e-3)
 
 
 @pytest.mark.parametrize("form", node_cases.FORMS if IS_FULL else ["inputs"])
