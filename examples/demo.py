@@ -49,7 +49,7 @@ def main(folder: Path) -> None:
     print("$", *command, flush=True)
     subprocess.run(command, check=True)
     code = (package / "model.py").read_text()
-    print("\n" + code[code.index("class Model") : code.index("\n\ndef load")])
+    print("\n" + code[code.index("class ") : code.index("\n\ndef load")])
 
     sys.path.insert(0, str(folder))
     module = importlib.import_module(package.name).load()

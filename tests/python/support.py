@@ -52,6 +52,21 @@ def with_weights(model, **weights):
     return model
 
 
+def without_names(model):
+    """Numbers the values, and removes all that tells where a node came from."""
+    graph, numbers = model.graph, {"": ""}
+    for each in (*graph.input, *graph.initializer, *graph.output):
+        each.name = numbers.setdefault(each.name, str(len(numbers)))
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [numbers.setdefault(name, str(len(numbers))) for name in names]
+        node.ClearField("name")
+        node.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    model.ClearField("producer_name")
+    return model
+
+
 @dataclass
 class Case:
     """One node: a row of an operator table. `None` is an omitted input."""
@@ -112,11 +127,19 @@ def source_of(package):
     return Path(package.__file__).with_name("model.py").read_text()
 
 
-def assert_passes_ruff(*packages):
+def _assert_ruff_accepts(arguments, packages):
     folders = [Path(package.__file__).parent for package in packages]
-    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", *folders]
+    command = [sys.executable, "-m", "ruff", *arguments, "--isolated", "--no-cache", *folders]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout
+
+
+def assert_passes_ruff(*packages):
+    _assert_ruff_accepts(["check"], packages)
+
+
+def assert_is_formatted(*packages):
+    _assert_ruff_accepts(["format", "--diff"], packages)
 
 
 def run_onnxruntime(model, inputs):

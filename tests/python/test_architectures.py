@@ -7,7 +7,15 @@ import onnx
 import pytest
 import torch
 import zoo
-from support import assert_passes_ruff, assert_same, convert, run_module, run_onnxruntime, source_of
+from support import (
+    assert_is_formatted,
+    assert_passes_ruff,
+    assert_same,
+    convert,
+    run_module,
+    run_onnxruntime,
+    source_of,
+)
 from torch import nn
 
 from nnferry.values import to_numpy
@@ -61,6 +69,16 @@ def check_has_real_layers(each):
     assert count(module, "LSTM") == count(original, "LSTM")
 
 
+def check_has_original_names(each):
+    module, original = each.package.load(), each.subject.module
+    assert zoo.exported_parameters(original).items() - zoo.exported_parameters(module).items() == set()
+
+    def tied(root):
+        return dict(root.named_parameters(remove_duplicate=False)).keys() - dict(root.named_parameters()).keys()
+
+    assert tied(module) == tied(original)
+
+
 def check_follows_device_and_dtype(each):
     inputs = each.subject.inputs(2, 7)
     with torch.no_grad():
@@ -74,6 +92,7 @@ def check_follows_device_and_dtype(each):
 
 def check_source(each):
     assert_passes_ruff(each.package)
+    assert_is_formatted(each.package)
     for read_from_tensor in (".item()", ".tolist()"):
         assert read_from_tensor not in source_of(each.package)
 
@@ -89,5 +108,6 @@ def test_architecture(name, dynamo, tmp_path):
     check_matches_at_other_sizes(each)
     check_trains_every_weight(each)
     check_has_real_layers(each)
+    check_has_original_names(each)
     check_follows_device_and_dtype(each)
     check_source(each)

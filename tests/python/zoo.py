@@ -107,6 +107,16 @@ def lstm(full):
 SUBJECTS = {make.__name__: make for make in (resnet50, mobilenet_v3, vit, swin, bert, gpt2, llama, lstm)}
 
 
+def exported_parameters(module):
+    """The shapes by name, tied ones included. The exporters fold BatchNorms and Swin's bias tables away."""
+    folded = {name for name, layer in module.named_modules() if isinstance(layer, nn.BatchNorm2d)}
+    return {
+        name: parameter.shape
+        for name, parameter in module.named_parameters(remove_duplicate=False)
+        if name.rpartition(".")[0] not in folded and not name.endswith("bias_table")
+    }
+
+
 def build(name, full=False):
     torch.manual_seed(0)
     subject = SUBJECTS[name](full)

@@ -122,9 +122,13 @@ class Lowering:
             return whole[index]
         return self._graph.call_function(operator.getitem, (whole, index))
 
+    def _use(self, op: str, path: str, *arguments: Any) -> fx.Node:
+        # `torch.fx` names a variable after the member, and would let that hide `self`.
+        return self._graph.create_node(op, path, *arguments, name="self_1" if path.lower() == "self" else None)
+
     def _member(self, path: str) -> fx.Node:
         if path not in self._members:
-            self._members[path] = self._graph.get_attr(path)
+            self._members[path] = self._use("get_attr", path)
         return self._members[path]
 
     def _value(self, expr: ast.expr) -> Any:
@@ -206,7 +210,7 @@ class Lowering:
             return (*first, *self._values(call.args)), {str(kw.arg): self._value(kw.value) for kw in call.keywords}
 
         if len(path) == 2 and path[0] == "self":
-            return self._graph.call_module(self._paths[path[1]], *arguments())
+            return self._use("call_module", self._paths[path[1]], *arguments())
         if len(path) == 2 and path[0] == "ops" and self._imports.ops is not None:
             return self._add_leaf(path[1], Code(self._imports.ops, path[1]), *arguments())
         if path and path[0] != "self" and path[0] not in self._variables:

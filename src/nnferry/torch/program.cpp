@@ -1,5 +1,7 @@
 #include "nnferry/torch/program.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
@@ -11,6 +13,7 @@
 #include "nnferry/torch/emitter.h"
 #include "nnferry/torch/modules/hierarchy.h"
 #include "nnferry/torch/modules/parameters.h"
+#include "nnferry/torch/modules/variables.h"
 #include "nnferry/torch/python/tidy.h"
 #include "nnferry/torch/straight_through.h"
 
@@ -36,7 +39,14 @@ DType float_type_of(Graph& graph) {
 /// Like `mask: int64[batch, 128]`. Names from the model are escaped as in a string literal.
 std::string describe(std::string_view name, const Type& type) {
   std::string text = fmt::format("{}: ", name.substr(std::min(name.find_first_not_of(' '), name.size())));
-  for (const char c : type.to_string()) text += c == ',' ? ", " : std::string(1, c);
+  if (type.is_tensor() && type.shape) {
+    Strings sizes;
+    for (const Dim& dim : *type.shape)
+      sizes.push_back(dim.to_string().find('?') == std::string::npos ? dim.to_string() : "?");
+    text += fmt::format("{}[{}]", name_of(type.dtype), fmt::join(sizes, ", "));
+  } else {
+    text += type.to_string();
+  }
   // No quote of the model's may end the docstring.
   std::ranges::replace(text, '"', '\'');
   const std::string literal = py::str(text).text();
@@ -102,7 +112,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     annotations.push_back(annotation(output->type));
   }
   emitter.add(py::give_back(results.size() == 1 ? results[0] : py::tuple(results)));
-  forward.value = results.size() == 1 ? annotations[0] : py::name("tuple")[py::tuple(annotations)];
+  forward.value = modules::result_annotation(annotations);
   forward.body = emitter.finish(graph);
 
   Program program{.forward = std::move(forward),

@@ -58,6 +58,13 @@ py::Expr attribute_at(const py::Expr& module, std::string_view key) {
   return name[0] >= '0' && name[0] <= '9' ? holder[py::name(name)] : holder.attr(name);
 }
 
+bool Member::holds_weights() const {
+  if (kind != Kind::Buffer) return kind != Kind::Strings;
+  const DType dtype = entries[0].dtype;
+  const auto rank = std::ranges::count(value.children(), py::Expr::Kind::Literal, &py::Expr::kind);
+  return rank > 1 && dtype != DType::Bool && bit_width(dtype) <= 8;
+}
+
 py::Statement Member::declaration(std::string_view attribute) const {
   if (kind == Kind::Buffer) return py::evaluate(self().method("register_buffer", {py::str(attribute), value}));
   py::Statement statement =
@@ -69,7 +76,8 @@ py::Statement Member::declaration(std::string_view attribute) const {
 /// The value's name as a key, if it is one. Other tools keep PyTorch's keys too, but only the usual endings show that.
 std::vector<Member::Key> State::keys_of(const Value* value, std::string_view entry) const {
   Strings path = value != nullptr ? split_key(value->name) : Strings{};
-  if (path.empty() || (path.size() == 1 && !(keeps_keys_ && value->role == Role::Parameter))) return {};
+  if (path.empty()) return {};
+  if (path.size() == 1 && !(keeps_keys_ && value->is_weight && value->role != Role::Unstated)) return {};
   const bool is_usual = entry.empty() ? path.back() == "weight" || path.back() == "bias" : path.back() == entry;
   if (!is_usual && !(keeps_keys_ && value->role != Role::Unstated)) return {};
   return {{std::move(path), value->uses().size() > 1}};

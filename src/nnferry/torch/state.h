@@ -58,6 +58,8 @@ struct Member {
   std::vector<Entry> entries;
   std::shared_ptr<const Origin> origin;  ///< Of a layer's first call.
 
+  /// Whether it was trained, as opposed to a mask or a table. Quantized weights are buffers.
+  [[nodiscard]] bool holds_weights() const;
   /// Makes it the attribute `attribute` of `self`.
   [[nodiscard]] py::Statement declaration(std::string_view attribute) const;
 };

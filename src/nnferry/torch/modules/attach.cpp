@@ -53,13 +53,8 @@ void restore_plain_layers(Tree& tree) {
     contents[module->parent->id] += contents[module->id];
   for (Unit& unit : tree.units) {
     Module& item = *unit.owner;
-    if (!item.index || contents[item.id] != 1 || !unit.is_assignment() || !unit.members.empty()) continue;
-    const std::optional<py::Expr> constructor = as_layer(unit.statements[0].value);
-    if (!constructor) continue;
-    tree.add_layer(*constructor, item);
-    unit.statements[0].value = Tree::reference(item).call(unit.reads);
-    unit.owner = item.runner();
-    tree.survey(unit);
+    if (!item.index || contents[item.id] != 1) continue;
+    if (const std::optional<py::Expr> constructor = plain_layer(unit)) tree.add_layer(*constructor, item, unit);
   }
 }
 
@@ -76,6 +71,11 @@ void name_children(Module& module) {
 }
 
 }  // namespace
+
+std::optional<py::Expr> plain_layer(const Unit& unit) {
+  const bool is_plain = unit.is_assignment() && unit.statements[0].target.variable() != nullptr && unit.members.empty();
+  return is_plain ? as_layer(unit.statements[0].value) : std::nullopt;
+}
 
 void attach_members(Tree& tree) {
   restore_plain_layers(tree);

@@ -84,7 +84,8 @@ class Writer {
     if (items.size() < 2 || !std::ranges::all_of(items, is_link)) return;
     const Exprs widest = (*std::ranges::max_element(items, {}, [](auto* item) { return item->inputs.size(); }))->inputs;
     constexpr std::size_t kMostArguments = 12;
-    if (widest.size() > kMostArguments) return;
+    const auto is_wide = [&](const Module* item) { return item->inputs.size() == widest.size(); };
+    if (widest.size() > kMostArguments || std::ranges::count_if(items, is_wide) < 2) return;
     for (const Expr& variable : std::span(widest).subspan(1)) {
       const auto source = definitions_.find(variable.variable());
       if (source != definitions_.end() && source->second >= starts_[list.id]) return;
@@ -154,70 +155,13 @@ class Writer {
     return lines;
   }
 
-  /// For each argument of `next`, the result of `line` that it is, or nothing where both take the same. Empty unless
-  /// `next` calls the following item of a list in such a way, and is the only reader of those results.
-  [[nodiscard]] std::vector<std::optional<std::size_t>> links(const Line& line, const Line& next) const {
-    constexpr std::size_t kMostArguments = 32;
-    if (line.callee == nullptr || next.callee == nullptr || line.callee->parent != next.callee->parent) return {};
-    if (!line.callee->index || next.callee->index != *line.callee->index + 1 || line.results.empty()) return {};
-    if (line.arguments.size() != next.arguments.size() || line.results.size() != next.results.size()) return {};
-    if (line.arguments.size() > kMostArguments || line.results.size() > line.arguments.size()) return {};
-    for (const Expr& result : line.results) {
-      if (!position_in(next.arguments, result) || readers_.at(result.variable()) != 1) return {};
-    }
-    std::vector<std::optional<std::size_t>> found;
-    for (std::size_t i = 0; i < next.arguments.size(); ++i) {
-      if (!found.emplace_back(position_in(line.results, next.arguments[i])) &&
-          !is_same(line.arguments[i], next.arguments[i])) {
-        return {};
-      }
-    }
-    return found;
-  }
-
-  /// Writes a loop for the first of `lines`, if that is shorter. Returns how many it stands for.
-  std::size_t write_loop(std::span<const Line> lines, Module& module) const {
-    const auto carried = lines.size() > 1 ? links(lines[0], lines[1]) : std::vector<std::optional<std::size_t>>();
-    if (carried.empty()) return 0;
-    std::size_t count = 2;
-    while (count < lines.size() && links(lines[count - 1], lines[count]) == carried) ++count;
-    const Module& list = *lines[0].callee->parent;
-    const bool is_whole = count == list.items.size() && list.children.empty();
-    // A class that derives from a list cannot be sliced.
-    if (!is_whole && (count < 3 || !list.is_list)) return 0;
-
-    const Exprs& results = lines[count - 1].results;
-    Exprs arguments = lines[0].arguments;
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (!carried[i]) continue;
-      module.body.push_back(py::assign(results[*carried[i]], arguments[i]));
-      arguments[i] = results[*carried[i]];
-    }
-    const auto bound = [](std::size_t index, std::size_t end) {
-      return index == end ? Expr() : py::name(std::to_string(index));
-    };
-    const std::size_t first = lines[0].callee->index.value_or(0);
-    const Expr part = py::slice(bound(first, 0), bound(first + count, list.items.size()));
-    const Expr item = py::variable(list.name.starts_with("block") ? "block" : "layer", false);
-    module.body.push_back({py::Statement::Kind::For,
-                           item,
-                           is_whole ? Tree::reference(list) : Tree::reference(list)[part],
-                           {py::assign(one_or_tuple(results), item.call(arguments))}});
-    return count;
-  }
-
   void write(Module& module) {
     readers_ = {};
     for (const Expr& variable : module.outputs) ++readers_[variable.variable()];
     for (const Line& line : lines_[module.id]) {
       for (const Expr& variable : line.arguments) ++readers_[variable.variable()];
     }
-    const std::vector<Line> lines = with_sequentials(std::move(lines_[module.id]));
-    for (std::span<const Line> rest = lines; !rest.empty();) {
-      const std::size_t count = write_loop(rest, module);
-      const Line& line = rest[0];
-      rest = rest.subspan(std::max<std::size_t>(count, 1));
-      if (count > 0) continue;
+    for (const Line& line : with_sequentials(std::move(lines_[module.id]))) {
       if (line.unit != nullptr) {
         std::ranges::move(line.unit->statements, std::back_inserter(module.body));
         continue;

@@ -30,19 +30,13 @@ std::string class_hint(const Module& module) {
   if (!module.type.empty()) return module.type;
   if (!module.index) {
     if (module.name == "self") return "Self" + camel_case(module.parent->name);
-    return module.name == "model" ? "Network" : camel_case(module.name);
+    if (module.name == "model") return "Network";
+    const std::string name = camel_case(module.name);
+    return name == "Model" ? "Block" : name;
   }
   const std::string& list = module.parent->name;
   if (list == "layer" || list == "layers") return "Layer";
   return list == "stages" ? "Stage" : "Block";
-}
-
-/// `self.encoder.layer[0]`, from inside `from`.
-Expr path_to(const Module& target, const Module& from) {
-  if (&target == &from) return py::name("self");
-  const Expr holder = path_to(*target.parent, from);
-  // As a name, the index is no number that a constructor could take.
-  return target.index ? holder[py::name(target.name)] : holder.attr(target.name);
 }
 
 /// The items, with those that repeat, singly or in turn, as comprehensions.
@@ -127,7 +121,7 @@ class ClassWriter {
     }
     py::rewrite(result.forward, [&](const Expr& part) {
       const Module* target = tree_->referred(part);
-      return target != nullptr ? std::optional(path_to(*target, module)) : std::nullopt;
+      return target != nullptr ? std::optional(path_to(*target, module, py::name("self"))) : std::nullopt;
     });
     return result;
   }

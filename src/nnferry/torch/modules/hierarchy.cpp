@@ -46,6 +46,7 @@ void nest_modules(Program& program, const std::vector<Member>& members, const Fa
   plan(tree);
   const modules::Variables variables(tree);
   write_bodies(tree);
+  roll_loops(tree);
   py::Names locals = py::Names::for_locals();
   for (const CustomFunction& function : program.custom_functions) locals.claim(function.alias);
   write_classes(tree, variables, locals, names, program);

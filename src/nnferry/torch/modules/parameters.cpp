@@ -35,6 +35,13 @@ Value* own_weight(const Node& node) {
   return is_matrix && weight->uses().size() == 1 && view::is_addressable(*weight->constant) ? weight : nullptr;
 }
 
+/// What is left of a BatchNorm. The bias of a convolution that is called twice comes with a merged weight.
+bool is_folded_bias(const Value& value) {
+  if (value.uses().size() != 1 || value.uses().front().slot != 2) return false;
+  const Node& user = *value.uses().front().node;
+  return user.is("Conv") && user.input(1) != nullptr && user.input(1)->constant;
+}
+
 }  // namespace
 
 void separate_merged_parameters(Model& model) {
@@ -44,14 +51,15 @@ void separate_merged_parameters(Model& model) {
   for_each_node(*model.graph, [&](Node& node) {
     const Value* source = node.is("Identity") ? node.input(0) : nullptr;
     Value* copy = node.output();
-    if (source == nullptr || copy == nullptr || !source->constant || source->role != Role::State) return;
+    if (source == nullptr || copy == nullptr || !source->constant) return;
+    if (!(source->role == Role::State && split_key(copy->name).size() > 1) && !is_folded_bias(*copy)) return;
     const Tensor& tensor = *source->constant;
     const std::int64_t size = tensor.dtype() == DType::String ? 0 : tensor.bytes()->size();
-    if (size == 0 || size > std::min(kLargest, budget) || split_key(copy->name).size() < 2) return;
+    if (size == 0 || size > std::min(kLargest, budget)) return;
     budget -= size;
     copy->constant = Tensor(tensor.dtype(), tensor.dims(), owned_bytes(tensor.bytes()->read_all()));
     copy->type = Type::of(tensor);
-    copy->role = Role::State;
+    copy->role = source->role;
     node.graph().erase(node);
   });
 }

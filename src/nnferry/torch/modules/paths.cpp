@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <utility>
 
 #include "nnferry/torch/modules/scopes.h"
 #include "nnferry/torch/modules/tree.h"
@@ -54,6 +55,7 @@ class Paths {
     place_members();
     own_units();
     prune();
+    fill_gaps();
     infer_owners();
   }
 
@@ -214,6 +216,51 @@ class Paths {
     }
   }
 
+  /// Where only weights have names, an activation after item 1 of a list that has no item 2 is that item. After the
+  /// last item it is one only in a list that is a plain chain.
+  void fill_gaps() {
+    std::unordered_map<const Module*, std::size_t> highest;
+    for (const Module& module : tree_->modules) {
+      if (module.index) highest[module.parent] = std::max(highest[module.parent], *module.index);
+    }
+    std::unordered_set<const Module*> interrupted;
+    const Unit* previous = nullptr;
+    for (Unit& unit : tree_->units) {
+      if (unit.is_on_host()) continue;
+      const Unit* before = std::exchange(previous, &unit);
+      if (before == nullptr || unit.owner != nullptr || before->members.size() != 1 || !calls_layer(*before)) continue;
+      const Module& layer = *tree_->homes[before->members[0]];
+      if (!layer.index) continue;
+      Module& list = *layer.parent;
+      const std::string name = std::to_string(*layer.index + 1);
+      const std::optional<py::Expr> constructor = plain_layer(unit);
+      const bool has_room =
+          !list.by_name.contains(name) && (*layer.index < highest[&list] || !interrupted.contains(&list));
+      if (!constructor || !has_room || unit.reads[0].variable() != before->statements[0].target.variable()) {
+        interrupted.insert(&list);
+        continue;
+      }
+      Module& item = tree_->child(list, name);
+      item.index = *layer.index + 1;
+      tree_->add_layer(*constructor, item, unit);
+      unit.owner = &list;
+    }
+  }
+
+  /// The variables that the item mentions in the units that come just before `end`.
+  [[nodiscard]] std::unordered_set<const py::Variable*> known_to(const Module& item, std::size_t end) const {
+    std::unordered_set<const py::Variable*> known;
+    for (; end > 0; --end) {
+      const Unit& unit = tree_->units[end - 1];
+      if (unit.is_on_host()) continue;
+      if (!item.contains(unit.owner)) break;
+      for (const py::Exprs* variables : {&unit.reads, &unit.writes}) {
+        for (const py::Expr& variable : *variables) known.insert(variable.variable());
+      }
+    }
+    return known;
+  }
+
   /// The outermost item of a list that holds `inner` and lies inside `outer`.
   static Module* item_around(Module* inner, const Module* outer) {
     Module* item = nullptr;
@@ -224,7 +271,8 @@ class Paths {
   }
 
   /// Units of no known scope go to the module that holds their neighbours. After a list's item they are its end,
-  /// such as a residual sum: after the last item, only as many as after the one before.
+  /// such as a residual sum, while they need no more than it has. After the last item there are only as many as after
+  /// the one before.
   void infer_owners() {
     std::vector<Unit>& units = tree_->units;
     std::map<const Module*, std::size_t> tails;
@@ -234,12 +282,20 @@ class Paths {
       Module* joint = common_ancestor(before, units[i].owner);
       Module* item = item_around(before, joint);
       const bool is_last = item != nullptr && item->parent != joint;
-      const std::size_t most = is_last && tails.contains(item->parent) ? tails[item->parent] : SIZE_MAX;
+      std::size_t most = is_last && tails.contains(item->parent) ? tails[item->parent] : SIZE_MAX;
       std::size_t count = 0;
+      std::unordered_set<const py::Variable*> known;
       for (; first < i; ++first) {
-        if (units[first].owner != nullptr) continue;
-        units[first].owner = item != nullptr && count < most ? item : joint;
-        count += units[first].is_on_host() ? 0 : 1;
+        Unit& unit = units[first];
+        if (unit.owner != nullptr) continue;
+        if (item != nullptr && known.empty()) known = known_to(*item, first);
+        const auto is_foreign = [&](const py::Expr& each) {
+          return each.variable()->holds_memory && !known.contains(each.variable());
+        };
+        if (!unit.is_on_host() && std::ranges::any_of(unit.reads, is_foreign)) most = 0;
+        unit.owner = item != nullptr && count < most ? item : joint;
+        for (const py::Expr& variable : unit.writes) known.insert(variable.variable());
+        count += unit.is_on_host() || unit.owner == joint ? 0 : 1;
       }
       if (item != nullptr) tails[item->parent] = count;
       before = units[i].owner;

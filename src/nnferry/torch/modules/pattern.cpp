@@ -134,6 +134,7 @@ Signatures layer_signatures() {
                         {"GroupNorm", {"groups", "channels"}},
                         {"PReLU", {"channels"}},
                         {"Dropout", {"dropout"}},
+                        {"leaky_relu", {"input", "negative_slope"}},
                         {"range", {"depth"}}};
   for (const char* type : {"LSTM", "GRU", "RNN"}) signatures[type] = {"input_size", "hidden_size"};
   for (const std::string rank : {"1d", "2d", "3d"}) {

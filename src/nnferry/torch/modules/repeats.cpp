@@ -32,10 +32,9 @@ struct Range {
 
 class Repeats {
  public:
-  explicit Repeats(Tree& tree) : tree_(&tree), users_(tree.members.size()) {}
+  explicit Repeats(Tree& tree) : tree_(&tree), data_(tree.data_variables()), users_(tree.members.size()) {}
 
   void run() {
-    if (tree_->members.size() < 2) return;
     read_steps();
     find_lives();
     for (const auto& [run, period] : find_runs()) take_run(run, period);
@@ -70,6 +69,25 @@ class Repeats {
     return hash;
   }
 
+  /// The units that make a mask or positions for many others. They often stand in the first block, but are no part of
+  /// it.
+  [[nodiscard]] std::vector<bool> find_shared() const {
+    constexpr int kMany = 3;
+    const std::vector<Unit>& units = tree_->units;
+    std::vector<bool> is_shared(units.size());
+    std::unordered_map<const py::Variable*, int> readers;
+    for (std::size_t i = units.size(); i-- > 0;) {
+      if (units[i].is_on_host()) continue;
+      is_shared[i] = std::ranges::any_of(units[i].writes, [&](const py::Expr& variable) {
+        return !data_.contains(variable.variable()) && readers[variable.variable()] >= kMany;
+      });
+      for (const py::Expr& variable : units[i].reads) {
+        if (!data_.contains(variable.variable())) readers[variable.variable()] += is_shared[i] ? kMany : 1;
+      }
+    }
+    return is_shared;
+  }
+
   void read_steps() {
     const std::vector<Unit>& units = tree_->units;
     for (const Unit& unit : units) {
@@ -79,9 +97,10 @@ class Repeats {
       return tree_->homes[member] != nullptr ||
              (users_[member] > 1 && tree_->members[member].kind == Member::Kind::Layer);
     };
+    const std::vector<bool> is_shared = find_shared();
     std::size_t members = 0;
     for (std::size_t i = 0; i + 1 < units.size(); ++i) {
-      if (units[i].is_on_host()) continue;
+      if (units[i].is_on_host() || is_shared[i]) continue;
       const bool is_free = std::ranges::none_of(units[i].members, is_tied_down) && units[i].owner->depth < kDeepest;
       members += std::ranges::count_if(units[i].members, [this](std::size_t member) { return users_[member] == 1; });
       steps_.push_back({i, is_free ? token_of(units[i]) : mix(~std::uint64_t{0}, i), is_free, members});
@@ -89,7 +108,6 @@ class Repeats {
   }
 
   void find_lives() {
-    const std::unordered_set<const py::Variable*> data = tree_->data_variables();
     std::unordered_map<const py::Variable*, std::size_t> sources;
     const auto read = [&](const Unit& unit, std::size_t reader) {
       for (const py::Expr& variable : unit.reads) {
@@ -103,7 +121,7 @@ class Repeats {
       const Unit& unit = tree_->units[steps_[i].unit];
       read(unit, i);
       for (const py::Expr& variable : unit.writes) {
-        if (data.contains(variable.variable())) sources[variable.variable()] = i;
+        if (data_.contains(variable.variable())) sources[variable.variable()] = i;
       }
     }
     read(tree_->units.back(), steps_.size());
@@ -261,6 +279,7 @@ class Repeats {
   }
 
   Tree* tree_;
+  std::unordered_set<const py::Variable*> data_;
   std::vector<std::size_t> users_;  ///< Of each member.
   std::vector<Step> steps_;
   std::vector<Range> blocks_;
@@ -268,6 +287,8 @@ class Repeats {
 
 }  // namespace
 
-void find_repeats(Tree& tree) { Repeats(tree).run(); }
+void find_repeats(Tree& tree) {
+  if (tree.members.size() > 1) Repeats(tree).run();
+}
 
 }  // namespace nnferry::pytorch::modules

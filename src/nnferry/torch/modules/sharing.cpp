@@ -29,10 +29,22 @@ class Hoister {
     for (std::size_t i = 0; i < units.size(); ++i) {
       if (units[i].is_on_host()) continue;
       if (Module* list = sharing_list(units[i], readers[i])) hoist(i, *list);
+      if (joins_arguments(i)) units[i].owner = units[i].owner->parent->runner();
     }
   }
 
  private:
+  /// Whether a module starts by joining its arguments. Its caller does that, or else each layer of a DenseNet would
+  /// need a class of its own.
+  [[nodiscard]] bool joins_arguments(std::size_t position) const {
+    const std::vector<Unit>& units = tree_->units;
+    const Unit& unit = units[position];
+    if (unit.owner->parent == nullptr || unit.reads.size() < 2 || !unit.members.empty()) return false;
+    if (py::callee_name(unit.statements[0].value) != "cat" || !unit.owner->contains(units[position + 1].owner))
+      return false;
+    return position == 0 || !unit.owner->contains(units[position - 1].owner);
+  }
+
   /// The outermost list of which both the unit's own item and another read its result.
   Module* sharing_list(const Unit& unit, const std::vector<std::size_t>& readers) const {
     Module* list = nullptr;
@@ -51,7 +63,7 @@ class Hoister {
     std::vector<std::size_t> cone{last};
     for (std::size_t i = 0; i < cone.size(); ++i) {
       const Unit& unit = tree_->units[cone[i]];
-      const auto is_weight = [this](std::size_t member) { return tree_->members[member].kind != Member::Kind::Buffer; };
+      const auto is_weight = [this](std::size_t member) { return tree_->members[member].holds_weights(); };
       if (cone.size() > kMostUnits || std::ranges::any_of(unit.members, is_weight)) return;
       for (const py::Expr& variable : unit.reads) {
         const auto source = definitions_.find(variable.variable());
@@ -144,7 +156,8 @@ void place_remaining_members(Tree& tree) {
     Module* holder = joints[i] != nullptr ? joints[i]->runner() : &tree.root();
     // In a class that may serve several modules, a name must not be that of one of them.
     const Member& member = tree.members[i];
-    Module& home = tree.add_module(*holder, holder->parent == nullptr ? member.name : member.kind_name);
+    const bool is_numbered = member.name.substr(0, member.name.find_last_not_of("0123456789")) == member.kind_name;
+    Module& home = tree.add_module(*holder, holder->parent == nullptr && !is_numbered ? member.name : member.kind_name);
     home.is_invented = true;
     tree.place(i, home);
   }

@@ -64,6 +64,13 @@ Module* common_ancestor(Module* a, Module* b) {
   return a;
 }
 
+py::Expr path_to(const Module& target, const Module& from, const py::Expr& start) {
+  if (&target == &from) return start;
+  const py::Expr holder = path_to(*target.parent, from, start);
+  // As a name, the index is no number that a constructor could take.
+  return target.index ? holder[py::name(target.name)] : holder.attr(target.name);
+}
+
 bool Unit::is_assignment() const { return statements.size() == 1 && statements[0].kind == Kind::Assign; }
 
 bool Unit::is_on_host() const {
@@ -104,11 +111,14 @@ void Tree::place(std::size_t member, Module& home) {
   home.member = &members[member];
 }
 
-void Tree::add_layer(const py::Expr& constructor, Module& home) {
+void Tree::add_layer(const py::Expr& constructor, Module& home, Unit& unit) {
   members.push_back({.kind = Member::Kind::Layer, .name = reference(home).text(), .value = constructor});
   by_attribute_[members.back().name] = homes.size();
   homes.push_back(nullptr);
   place(homes.size() - 1, home);
+  unit.statements[0].value = reference(home).call(unit.reads);
+  unit.owner = home.runner();
+  survey(unit);
 }
 
 // No member's name starts with a digit.
@@ -171,7 +181,7 @@ std::unordered_map<const py::Variable*, std::size_t> Tree::definitions() const {
 std::unordered_set<const py::Variable*> Tree::data_variables() const {
   std::unordered_set<const py::Variable*> data;
   for (const Unit& each : units) {
-    const auto has_weights = [&](std::size_t member) { return members[member].kind != Member::Kind::Buffer; };
+    const auto has_weights = [&](std::size_t member) { return members[member].holds_weights(); };
     const auto is_data = [&](const py::Expr& variable) { return data.contains(variable.variable()); };
     if (std::ranges::none_of(each.members, has_weights) && std::ranges::none_of(each.reads, is_data)) continue;
     for (const py::Expr& variable : each.writes) {

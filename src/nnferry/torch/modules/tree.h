@@ -46,6 +46,8 @@ struct Module {
 };
 
 Module* common_ancestor(Module* a, Module* b);
+/// Like `self.encoder.layer[0]`, where `start` stands for `from`. The names must be settled.
+py::Expr path_to(const Module& target, const Module& from, const py::Expr& start);
 
 /// Statements that stay together: one, or a loop with what starts its variables. Only it assigns what it assigns.
 struct Unit {
@@ -78,8 +80,8 @@ struct Tree {
   /// Finds or adds it.
   Module& child(Module& parent, const std::string& name);
   void place(std::size_t member, Module& home);
-  /// Adds a layer without tensors, and places it.
-  void add_layer(const py::Expr& constructor, Module& home);
+  /// Places a layer without tensors at `home`, and makes the unit call that.
+  void add_layer(const py::Expr& constructor, Module& home, Unit& unit);
 
   /// How statements refer to it, wherever they stand, until their class is written.
   [[nodiscard]] static py::Expr reference(const Module& module);
@@ -99,6 +101,9 @@ struct Tree {
   std::unordered_map<std::string, std::size_t> by_attribute_;
 };
 
+/// The constructor of the layer of `torch.nn` that does what the unit does, if it is an activation or a pooling.
+std::optional<py::Expr> plain_layer(const Unit& unit);
+
 // The steps.
 
 /// Gives every unit an owner, and a home to each member whose path the file tells.
@@ -117,5 +122,7 @@ void arrange(Tree& tree);
 void attach_members(Tree& tree);
 /// Fills `inputs`, `outputs` and `body`.
 void write_bodies(Tree& tree);
+/// Writes a loop where a body does the same with each item of a list.
+void roll_loops(Tree& tree);
 
 }  // namespace nnferry::pytorch::modules

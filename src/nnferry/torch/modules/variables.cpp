@@ -23,7 +23,11 @@ std::string result_of_module(std::string_view attribute) {
                                                                                {"wk", "key"},
                                                                                {"wv", "value"},
                                                                                {"c_attn", "qkv"},
-                                                                               {"wte", "embeddings"},
+                                                                               {"wte", "hidden"},
+                                                                               {"embed", "hidden"},
+                                                                               {"embedding", "hidden"},
+                                                                               {"embeddings", "hidden"},
+                                                                               {"c_fc", ""},
                                                                                {"wpe", "positions"},
                                                                                {"embed_tokens", "hidden"},
                                                                                {"dense", ""},
@@ -59,7 +63,8 @@ std::string describe(const Expr& expr, const HintOf& hint_of) {
   switch (expr.kind()) {
     case Kind::Variable: return hint_of(expr);
     case Kind::Call: {
-      if (py::member_name(parts[0])) return hint_of(parts[0]);
+      // `self.table.gather` is no module.
+      if (py::member_name(parts[0])) return parts[0].children()[0].kind() == Kind::Attribute ? "" : hint_of(parts[0]);
       if (const auto found = kResults.find(py::callee_name(expr)); found != kResults.end())
         return std::string(found->second);
       if (parts[0].kind() != Kind::Attribute) return "";
@@ -68,9 +73,41 @@ std::string describe(const Expr& expr, const HintOf& hint_of) {
     }
     case Kind::Binary:
       if (expr.text() == "&" || expr.text() == "|") return describe(parts[1], hint_of);
+      // A residual sum goes on from its variable.
+      if (expr.text() == "+" && parts[0].kind() == Kind::Call && parts[1].variable() != nullptr)
+        return parts[1].variable()->hint == "residual" ? "" : hint_of(parts[1]);
       return std::string_view("+-*/").find(expr.text()) != std::string_view::npos ? describe(parts[0], hint_of) : "";
     case Kind::Subscript: return describe(parts[0], hint_of);
     default: return "";
+  }
+}
+
+/// The variable that `expr` only reshapes or cuts, if any.
+py::Variable* viewed(const Expr& expr) {
+  const Expr* part = &expr;
+  while (part->kind() == Kind::Call || part->kind() == Kind::Attribute || part->kind() == Kind::Subscript) {
+    if (part->kind() == Kind::Call && part->children()[0].kind() != Kind::Attribute) return nullptr;
+    part = part->children().data();
+  }
+  return part->variable();
+}
+
+/// Names the operands of attention, and what only they are made from.
+void name_operands(const py::Block& body) {
+  std::unordered_set<const py::Variable*> named;
+  const auto suggest = [&](py::Variable* variable, const std::string& hint) {
+    if (variable == nullptr || !variable->hint.empty() || variable->reads != 1 || variable->writes != 1) return;
+    variable->hint = hint;
+    named.insert(variable);
+  };
+  for (auto statement = body.rbegin(); statement != body.rend(); ++statement) {
+    if (named.contains(statement->target.variable()))
+      suggest(viewed(statement->value), statement->target.variable()->hint);
+    statement->value.walk([&](const Expr& part) {
+      if (py::callee_name(part) != "scaled_dot_product_attention") return;
+      for (std::size_t slot = 0; const char* hint : {"query", "key", "value"})
+        suggest(viewed(part.children()[++slot]), hint);
+    });
   }
 }
 
@@ -109,6 +146,14 @@ bool is_only_added(const py::Block& body, const Expr& variable) {
 }
 
 }  // namespace
+
+Expr result_annotation(const py::Exprs& results) {
+  constexpr std::size_t kMostListed = 4;
+  if (results.size() == 1) return results[0];
+  const bool is_uniform = results.size() > kMostListed &&
+                          std::ranges::all_of(results, [](const Expr& each) { return each.text() == "Tensor"; });
+  return py::name("tuple")[py::tuple(is_uniform ? py::Exprs{results[0], py::ellipsis()} : results)];
+}
 
 Variables::Variables(const Tree& tree) : tree_(&tree) {
   const std::unordered_set<const py::Variable*> data = tree.data_variables();
@@ -170,13 +215,14 @@ py::Statement Variables::forward(const Module& module, py::Block body, py::Names
   if (!is_root && parameters.size() > 1 && parameters[1].variable()->hint.empty() && is_only_added(body, parameters[1]))
     parameters[1].variable()->hint = "residual";
   py::inline_temporaries(body);
+  name_operands(body);
   suggest_names(body);
   py::name_variables(body, names, is_root ? py::Exprs{} : parameters);
   method.body = std::move(body);
 
   py::Exprs results;
   for (const Expr& output : module.outputs) results.push_back(annotation(output));
-  method.value = results.size() == 1 ? results[0] : py::name("tuple")[py::tuple(results)];
+  method.value = result_annotation(results);
   return method;
 }
 

@@ -8,6 +8,9 @@
 
 namespace nnferry::pytorch::modules {
 
+/// For a method whose results have these annotations.
+py::Expr result_annotation(const py::Exprs& results);
+
 /// Gives each `forward` variables of its own, named after what they hold.
 class Variables {
  public:
