@@ -63,7 +63,9 @@ void refuse_if_any(std::vector<Problem> problems, const fs::path& source, Target
                 std::move(problems));
 }
 
+/// The stage is announced before any file is made, so that a caller can prepare to be interrupted.
 WriteProgress write_progress(const Options& options) {
+  tell(options, {"writing"});
   return [&options](std::int64_t done, std::int64_t total) { tell(options, {"writing", done, total}); };
 }
 

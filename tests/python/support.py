@@ -34,6 +34,20 @@ def run_command(*arguments, **options):
     return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 
 
+def snapshot(folder):
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def assert_fails(folder, words, *arguments, **options):
+    """The command names the cause, and changes nothing in `folder`."""
+    before = snapshot(folder)
+    result = run_command("convert", *arguments, **options)
+    assert result.returncode == 1
+    assert words in result.stderr
+    assert snapshot(folder) == before
+    return result.stderr
+
+
 def floats(*shape, seed=0, dtype=np.float32):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
 

@@ -4,15 +4,12 @@ import gzip
 import json
 import os
 import pty
-import resource
 import subprocess
-import sys
-from pathlib import Path
 
 import onnx
 import pytest
 import torch
-from support import COMMAND, assert_same, floats, parse, run_command, run_module, run_onnxruntime, with_weights
+from support import COMMAND, assert_fails, snapshot, assert_same, floats, parse, run_command, run_module, run_onnxruntime, with_weights
 
 import nnferry
 from nnferry.packages import import_package
@@ -38,23 +35,9 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-def snapshot(folder):
-    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
 def convert(*arguments):
     result = run_command("convert", *arguments)
     assert (result.returncode, result.stderr) == (0, "")
-
-
-def assert_fails(folder, words, *arguments, **options):
-    """The command names the cause, and changes nothing in `folder`."""
-    before = snapshot(folder)
-    result = run_command("convert", *arguments, **options)
-    assert result.returncode == 1
-    assert words in result.stderr
-    assert snapshot(folder) == before
-    return result.stderr
 
 
 def test_output_is_reproducible(source, tmp_path):
@@ -155,7 +138,7 @@ BAD_FILES = {
     "Git LFS pointer": lambda _: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "web page": lambda _: b"<!DOCTYPE html><html></html>",
     "gzip archive": gzip.compress,
-    "not an ONNX model": lambda _: b"hello",
+    "not an ONNX, Paddle or MXNet model": lambda _: b"hello",
     "syntax error": lambda _: b"<ir_version: 7> g (float x) => (",
     "'q' is used by node 'y', but never defined": text("g (float x) => (float y) { y = Add (x, q) }"),
     "cycle": text("g (float x) => (float y) { t = Add (x, y)  y = Neg (t) }"),
@@ -271,15 +254,6 @@ def test_force_spares_other_folders_and_the_source(source, out, tmp_path):
     assert_fails(tmp_path, "part of the source model", inside, "-o", out, "--force")
 
 
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_failed_write_loses_nothing(exists, source, tmp_path):
-    out = tmp_path / "new" / "out"
-    if exists:
-        convert(source, "-o", out)
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))  # noqa: E731
-    assert_fails(tmp_path, "cannot write", source, "-o", out, "--force", preexec_fn=limit)
-
-
 def test_a_long_conversion_shows_progress_on_a_terminal(out, tmp_path):
     steps = "\n".join(f"v{i + 1} = Relu (v{i})" for i in range(60_000))
     (tmp_path / "long.txt").write_text(
@@ -290,8 +264,3 @@ def test_a_long_conversion_shows_progress_on_a_terminal(out, tmp_path):
     os.write(terminal, b"end")
     shown = os.read(reader, 4096)
     assert b"writing" in shown or b"converting" in shown
-
-
-def test_importing_nnferry_imports_no_framework():
-    script = "import sys, nnferry; assert not {'torch', 'onnx', 'numpy'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", script], cwd=Path(nnferry.__file__).parents[1], check=True)

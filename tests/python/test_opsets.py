@@ -8,7 +8,7 @@ import pytest
 import zoo
 from opset_cases import NEWEST, OPSETS, by_nnferry, move_all, usable_cases
 from support import Case, assert_same, floats, ints, parse, run_onnxruntime
-from test_real_models import MODELS, SHAPES, TRAPS, real_inputs, seeded
+from test_real_models import MODELS, SHAPES, TRAPS, inputs_of, real_inputs, seeded
 
 import nnferry
 
@@ -251,7 +251,7 @@ def test_sample_of_node_cases(constants):
 @pytest.mark.parametrize("name", SHAPES)
 def test_real_model(name):
     model = onnx.load(MODELS / "onnx" / f"{name}.onnx")
-    inputs = [seeded(*pair, seed=1) for pair in zip(real_inputs(model), SHAPES[name], strict=True)]
+    inputs = inputs_of(name, model)
     expected = run_onnxruntime(model, inputs)
     for opset in (11, 13, 17, 21):
         assert_same(run_onnxruntime(by_nnferry(model, opset), inputs), expected)

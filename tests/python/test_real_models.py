@@ -29,11 +29,17 @@ def seeded(declared, shape, seed):
     return np.random.default_rng(seed).integers(0, 256, shape).astype(dtype)
 
 
+def inputs_of(name, model):
+    inputs = [seeded(*pair, seed=1) for pair in zip(real_inputs(model), SHAPES[name], strict=True)]
+    # These take pixels. On noise around zero, ONNX Runtime itself is over 1e-3 from the result in float64.
+    return [(128 + 50 * each).clip(0, 255) for each in inputs] if name.startswith(("candy", "yunet")) else inputs
+
+
 @pytest.mark.parametrize("name", SHAPES)
 def test_real_model(name, tmp_path):
     path = MODELS / "onnx" / f"{name}.onnx"
     package = convert(path, tmp_path)
-    inputs = [seeded(*pair, seed=1) for pair in zip(real_inputs(onnx.load(path)), SHAPES[name], strict=True)]
+    inputs = inputs_of(name, onnx.load(path))
     assert_same(run_module(package.load(), inputs), run_onnxruntime(path, inputs), 1e-2 if "fp16" in name else 1e-3)
     assert_passes_ruff(package)
 

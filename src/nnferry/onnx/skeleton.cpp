@@ -14,6 +14,8 @@ namespace {
 /// A field below this size is copied as it is, with whatever tensors it holds.
 constexpr std::int64_t kLargeField = 1024;
 constexpr std::int64_t kWindowBytes = 16 << 10;
+/// An entry of two bytes takes up to a hundred times that once it is parsed.
+constexpr std::size_t kMostEntries = 8 * limits::kExpandedNodes;
 
 /// `float_data`, `raw_data` and `double_data`: each holds plain little-endian elements.
 bool is_tensor_data(std::uint64_t field) { return field == 4 || field == 9 || field == 10; }
@@ -60,6 +62,7 @@ class Walker {
       }
       const std::int64_t length = payload_length(end);
       const std::optional<Message> inner = nested_message(message, field);
+      count_entry(inner);
       if (message == Message::Tensor && is_tensor_data(field)) {
         if (length > 0) data.push_back({tag, position_, length});
         position_ += length;
@@ -85,6 +88,13 @@ class Walker {
 
  private:
   [[noreturn]] void damaged() const { fail("the file is damaged near byte {}", position_); }
+
+  void count_entry(std::optional<Message> kind) {
+    if (kind == Message::Node && ++nodes_ > limits::kExpandedNodes) {
+      fail("it has more than {} nodes", limits::kExpandedNodes);
+    }
+    if (++entries_ > kMostEntries) fail("its lists have more than {} entries", kMostEntries);
+  }
 
   void need(std::uint64_t count) const {
     if (std::cmp_greater(count, source_->size() - position_)) {
@@ -147,6 +157,8 @@ class Walker {
 
   const ByteSource* source_;
   std::int64_t position_ = 0;
+  std::size_t nodes_ = 0;
+  std::size_t entries_ = 0;
   std::string window_;
   std::int64_t window_start_ = 0;
 };

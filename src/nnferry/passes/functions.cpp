@@ -21,9 +21,8 @@ class Inliner {
   void run(Node* node, const Node* end) {
     while (node != end) {
       Node* const next = node->next();
-      const auto found = functions_.find({node->domain, node->op, node->overload});
-      if (found != functions_.end()) {
-        expand(*node, *found->second);
+      if (const Function* function = called_by(*node)) {
+        expand(*node, *function);
       } else {
         for (Graph* inner : node->subgraphs()) {
           if (++depth_ > limits::kNesting) fail("subgraphs are nested more than {} deep", limits::kNesting);
@@ -36,10 +35,30 @@ class Inliner {
   }
 
  private:
+  [[nodiscard]] const Function* called_by(const Node& node) const {
+    const auto found = functions_.find({node.domain, node.op, node.overload});
+    return found != functions_.end() ? found->second : nullptr;
+  }
+
+  /// How many nodes a call makes, counted up to the limit. Recursion and deep nesting are left for `expand` to name.
+  std::size_t size_of(const Function& function, int depth) {
+    if (depth > limits::kNesting) return 0;
+    if (!sizes_.emplace(&function, 0).second) return sizes_[&function];
+    std::size_t size = 0;
+    for_each_node(*function.body, [&](Node& node) {
+      const Function* inner = called_by(node);
+      size += 1 + (inner != nullptr ? size_of(*inner, depth + 1) : 0);
+    });
+    return sizes_[&function] = std::min(size, limits::kExpandedNodes + 1);
+  }
+
   void expand(Node& call, const Function& function) {
     const std::string name = printable(call.full_name());
     if (std::ranges::count(active_, &function) > 0) fail("the function {} calls itself", name);
     if (std::ssize(active_) >= limits::kNesting) fail("functions are nested more than {} deep", limits::kNesting);
+    if (node_count_ + size_of(function, 0) > limits::kExpandedNodes) {
+      fail("functions expand to more than {} nodes", limits::kExpandedNodes);
+    }
     Graph& graph = call.graph();
     const Node* before = call.previous();
     const Node* after = call.next();
@@ -49,7 +68,6 @@ class Inliner {
     } catch (const Error& error) {
       fail("node '{}' calls {}: {}", printable(caller->label()), name, error.what());
     }
-    if (node_count_ > limits::kExpandedNodes) fail("functions expand to more than {} nodes", limits::kExpandedNodes);
 
     // Each node answers for itself in messages, under the name of the call.
     Node* const first = before != nullptr ? before->next() : graph.first();
@@ -66,6 +84,7 @@ class Inliner {
   }
 
   std::map<std::tuple<std::string, std::string, std::string>, const Function*> functions_;
+  std::map<const Function*, std::size_t> sizes_;
   std::vector<const Function*> active_;
   std::size_t node_count_ = 0;
   int depth_ = 0;
