@@ -2,18 +2,20 @@
 PYTHON ?= python3
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nnferry
 JOBS ?= $(shell nproc)
+CLANG ?= clang++-19
+FUZZ_SECONDS ?= 900
 
 VENV := $(CACHE)/venv
 export PATH := $(CURDIR)/build:$(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
+CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-install test-pretrained lint format bench example operators clean system
+.PHONY: build demo test test-install test-sanitized test-pretrained fuzz wheel lint format bench example operators clean system
 .NOTPARALLEL:
 
 build: need-build
-	@test -f build/build.ninja || $(VENV)/bin/cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python \
-	  -DNNFERRY_PYTHON=ON -DNNFERRY_TESTS=ON -DNNFERRY_WERROR=ON
+	@test -f build/build.ninja || $(CONFIGURE) -B build -DNNFERRY_PYTHON=ON -DNNFERRY_TESTS=ON -DNNFERRY_WERROR=ON
 	$(VENV)/bin/cmake --build build -j $(JOBS)
 	@ln -sfr build/_native.*.so python/nnferry/
 
@@ -28,8 +30,22 @@ test: build need-test env-paddle2 env-paddle3 env-mxnet
 test-pretrained: build need-test
 	$(VENV)/bin/python -m pytest -q -rP tests/pretrained
 
-test-install: build
+wheel: need-wheel
+	tools/build-wheel dist
+
+test-install: build need-wheel
 	tests/install/run
+
+test-sanitized: need-build
+	@test -f build-sanitized/build.ninja || $(CONFIGURE) -B build-sanitized -DNNFERRY_TESTS=ON -DNNFERRY_SANITIZE=ON
+	$(VENV)/bin/cmake --build build-sanitized -j $(JOBS) --target nnferry_tests
+	build-sanitized/nnferry_tests --gtest_brief=1
+
+# Needs Clang with libFuzzer: on Debian, clang-19 and libclang-rt-19-dev.
+fuzz: need-test
+	@test -f build-fuzz/build.ninja || $(CONFIGURE) -B build-fuzz -DCMAKE_CXX_COMPILER=$(CLANG) -DNNFERRY_FUZZ=ON
+	$(VENV)/bin/cmake --build build-fuzz -j $(JOBS)
+	$(VENV)/bin/python tests/fuzz/run.py build-fuzz $(CACHE)/fuzz $(FUZZ_SECONDS)
 
 lint: build need-lint
 	@$(VENV)/bin/clang-format --dry-run -Werror $(CPP_FILES)
@@ -51,10 +67,10 @@ example: build need-test
 	$(VENV)/bin/python examples/finetune_minilm.py build/minilm
 
 operators: build
-	$(VENV)/bin/python tools/operators_page.py
+	for page in tools/*_page.py; do $(VENV)/bin/python $$page || exit; done
 
 clean:
-	rm -rf build python/nnferry/*.so
+	rm -rf build build-* dist python/nnferry/*.so
 
 system:
 	@PYTHON=$(PYTHON) tools/install-system-packages

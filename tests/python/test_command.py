@@ -9,12 +9,24 @@ import subprocess
 import onnx
 import pytest
 import torch
-from support import COMMAND, assert_fails, snapshot, assert_same, floats, parse, run_command, run_module, run_onnxruntime, with_weights
+from support import (
+    COMMAND,
+    assert_fails,
+    assert_same,
+    floats,
+    parse,
+    run_command,
+    run_module,
+    run_onnxruntime,
+    snapshot,
+    with_weights,
+)
 
 import nnferry
 from nnferry.packages import import_package
 
-GRAPH = 'g (float[1, 64] "in:0") => (float[1, 32] y) { h = MatMul ("in:0", w)  s = Shape (h)  r = Reshape (h, s)  y = Relu (r) }'
+GRAPH = """g (float[1, 64] "in:0") => (float[1, 32] y) {
+    h = MatMul ("in:0", w)  s = Shape (h)  r = Reshape (h, s)  y = Relu (r) }"""
 X = [floats(1, 64)]
 
 

@@ -13,9 +13,25 @@ from torch import nn
 
 import nnferry
 
-WORDS = [*keyword.kwlist, *dir(nn.Module()), "self", "torch", "nn", "F", "ops", "load", "Model", "0", "ﬁ", "模型", "\u202e"]
+WORDS = [
+    *keyword.kwlist,
+    *dir(nn.Module()),
+    "self",
+    "torch",
+    "nn",
+    "F",
+    "ops",
+    "load",
+    "Model",
+    "0",
+    "ﬁ",
+    "模型",
+    "\u202e",
+]
 MARKS = ['"""', "'", "\\", "\n", "\r", "\0", "#", ".", "/", "{", "\x1b[2J", "\x9b", "\nraise SystemExit\n"]
-PIECES = [*(each.encode() for each in WORDS + MARKS * 10), b"\xff", b"\xc3", b"\xed\xa0\x80", b"\xc0\x80"] + [b"\xfe"] * 10
+PIECES = [*(each.encode() for each in WORDS + MARKS * 10), b"\xff", b"\xc3", b"\xed\xa0\x80", b"\xc0\x80"] + [
+    b"\xfe"
+] * 10
 NAMES = st.lists(st.sampled_from(PIECES) | st.binary(min_size=1, max_size=3), min_size=1, max_size=3).map(b"".join)
 SLOTS = [f"@{letter}@" for letter in "ABCDEF"]
 GRAPH = """g (float["@A@", 4] "@B@") => ("@C@") {

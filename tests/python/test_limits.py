@@ -1,4 +1,4 @@
-"""Files that are made to exhaust the machine. Each ends quickly, converted or refused, under a cap on memory and time."""
+"""Files made to exhaust the machine. Each is converted or refused quickly, under a cap on memory and time."""
 
 import resource
 
@@ -90,7 +90,9 @@ BOUNDED = {
     "weights that double": lambda: chain(
         "{next} = Concat <axis = 0> ({this}, {this})", "", 50, constants="float[5] v0 = {1, 2, 3, 4, 5}"
     ),
-    "strings that double": lambda: chain("{next} = StringConcat ({this}, {this})", "", 50, constants='string v0 = {"a"}'),
+    "strings that double": lambda: chain(
+        "{next} = StringConcat ({this}, {this})", "", 50, constants='string v0 = {"a"}'
+    ),
     "a size that squares": lambda: chain(
         "s{next} = Add ({this}, m) {next} = Mul (s{next}, s{next})",
         "v0 = Shape (x) m = Shape (z)",
@@ -119,7 +121,9 @@ def convert_under_cap(content, folder):
     for index, target in enumerate(TARGETS):
         result = run_command("convert", folder / "model.onnx", "-o", folder / str(index), *target, preexec_fn=cap)
         assert result.returncode in (0, 1), target
-        assert not any(words in result.stderr for words in ("out of memory", "too large to write", "File too large")), target
+        assert not any(words in result.stderr for words in ("out of memory", "too large to write", "File too large")), (
+            target
+        )
         yield result
 
 
