@@ -59,9 +59,9 @@ format: need-lint
 	$(VENV)/bin/ruff check --fix-only --quiet
 	$(VENV)/bin/ruff format --quiet
 
-bench: build need-bench
-	$(VENV)/bin/python bench/convert.py $(CACHE)/bench
-	$(VENV)/bin/python bench/large.py $(CACHE)/bench
+bench: build need-bench env-paddle2 env-paddle3 env-paddle2_rival env-paddle3_rival
+	missed=0; for name in convert large paddle readable eager; do \
+	  $(VENV)/bin/python bench/$$name.py $(CACHE)/bench/$$name || missed=1; done; exit $$missed
 
 example: build need-test
 	$(VENV)/bin/python examples/finetune_minilm.py build/minilm

@@ -35,7 +35,8 @@ CONTROL_FLOW = {
         g (float[n, 4] x) => (int64[?] y, float z) <int64[1] one = {1}, int64[1] axes = {0}, int64 last = {-1}> {
             n = Shape <end = 1> (x)
             single = Equal (n, one)
-            v = If (single) <then_branch = a () => (p) { p = Squeeze (x, axes) }, else_branch = b () => (q) { q = Identity (x) }>
+            v = If (single) <then_branch = a () => (p) { p = Squeeze (x, axes) },
+                else_branch = b () => (q) { q = Identity (x) }>
             y = Shape (v)
             width = Gather (y, last)
             rank = Size (y)
@@ -44,7 +45,8 @@ CONTROL_FLOW = {
         }""",
     "a loop whose state grows": """
         g (float[n, 4] x) => (float[?, ?] y, int64[?] widths) <int64 trips = {3}, int64 one = {1}> {
-            y, widths = Loop (trips, "", x) <body = b (int64 i, bool c, float[?, ?] s) => (bool d, float[?, ?] t, int64 w) {
+            y, widths = Loop (trips, "", x)
+                <body = b (int64 i, bool c, float[?, ?] s) => (bool d, float[?, ?] t, int64 w) {
                 d = Identity (c)
                 t = Concat <axis = 1> (s, x)
                 shape = Shape (s)
@@ -54,7 +56,8 @@ CONTROL_FLOW = {
     "a loop that swaps its states and stops itself": """
         g (float[n, 4] x) => (float[n, 4] a, float[n, 4] b) <bool yes = {1}, int64 two = {2}> {
             minus = Neg (x)
-            a, b = Loop ("", yes, x, minus) <body = b (int64 i, bool c, float[n, 4] p, float[n, 4] q) => (bool d, float[n, 4] r, float[n, 4] s) {
+            a, b = Loop ("", yes, x, minus)
+                <body = b (int64 i, bool c, float[n, 4] p, float[n, 4] q) => (bool d, float[n, 4] r, float[n, 4] s) {
                 d = Less (i, two)
                 r = Identity (q)
                 s = Add (p, x)
@@ -95,7 +98,8 @@ CONTROL_FLOW = {
                 }>
         }""",
     "sequences": """
-        g (float[n, 4] x) => (seq(float[?, ?]) mapped, float[?, ?] joined, int64 count) <int64 first = {0}, int64 last = {-1}> {
+        g (float[n, 4] x) => (seq(float[?, ?]) mapped, float[?, ?] joined, int64 count)
+            <int64 first = {0}, int64 last = {-1}> {
             rows = SplitToSequence (x)
             longer = SequenceInsert (rows, x, first)
             shorter = SequenceErase (longer, last)
@@ -169,7 +173,8 @@ def test_any_arithmetic_on_sizes(tmp_path, steps):
     ]
     body = "\n".join(lines)
     model = parse(
-        f"g (float[n, 4] x) => (int64[2] v{len(steps)}, bool[2] sign) {{ v0 = Shape (x) {body} sign = Less (v{len(steps)}, c0) }}"
+        f"""g (float[n, 4] x) => (int64[2] v{len(steps)}, bool[2] sign) {{
+            v0 = Shape (x) {body} sign = Less (v{len(steps)}, c0) }}"""
     )
     check(model, tmp_path, *ROWS, [floats(0, 4)])
 
@@ -187,7 +192,8 @@ def test_nested_functions_with_attributes_and_omitted_inputs(tmp_path):
             r = test.Bound (t)
             unused = Neg (t)
         }"""
-    graph = "g (float[n, 4] x) => (float[n, 4] y) <float top = {0.5}> { t = test.Twice <rate = 3.0> (x, top) y = test.Twice (t) }"
+    graph = """g (float[n, 4] x) => (float[n, 4] y) <float top = {0.5}> {
+        t = test.Twice <rate = 3.0> (x, top) y = test.Twice (t) }"""
     x = ROWS[2][0]
     leak = lambda v, slope: np.where(v < 0, v * np.float32(slope), v)  # noqa: E731
     expected = leak(leak(leak(np.minimum(leak(x, 3), np.float32(0.5)), 0.25), 0.25), 0.25)
@@ -196,7 +202,8 @@ def test_nested_functions_with_attributes_and_omitted_inputs(tmp_path):
 
 def test_outputs_that_repeat_or_are_inputs_or_constants(tmp_path):
     model = parse(
-        "g (float[n, 4] x) => (float[n, 4] y, float[n, 4] x, int64[2] c, float[n, 4] y) <int64[2] c = {1, 2}> { y = Neg (x) }"
+        """g (float[n, 4] x) => (float[n, 4] y, float[n, 4] x, int64[2] c, float[n, 4] y) <int64[2] c = {1, 2}> {
+            y = Neg (x) }"""
     )
     (x,) = ROWS[1]
     assert_same(run_module(convert(model, tmp_path).load(), [x]), [-x, x, ints(1, 2), -x])
@@ -217,7 +224,8 @@ def test_nodes_in_any_order(tmp_path):
 
 
 def test_declared_inner_shapes_and_equal_names_prove_nothing(tmp_path):
-    graph = "g (float[{0}] a, float[{0}] b) => (int64[1] y) {1} {{ t = Concat <axis = 0> (a, b) u = Shape (t) v = Shape (b) y = Sub (u, v) }}"
+    graph = """g (float[{0}] a, float[{0}] b) => (int64[1] y) {1} {{
+        t = Concat <axis = 0> (a, b) u = Shape (t) v = Shape (b) y = Sub (u, v) }}"""
     module = convert(parse(graph.format("dim", "<float[7] t>")), tmp_path).load()
     assert_same(run_module(module, [floats(2), floats(3)]), [ints(2)])
 
@@ -245,7 +253,8 @@ def test_old_broadcasting_along_an_axis(tmp_path):
 
 def test_folding_does_not_inflate(tmp_path):
     model = parse(
-        "g (float[1] x) => (float[900, 900] y) <int64[2] s = {900, 900}, float one = {1}> { e = Expand (one, s) y = Add (e, x) }"
+        """g (float[1] x) => (float[900, 900] y) <int64[2] s = {900, 900}, float one = {1}> {
+            e = Expand (one, s) y = Add (e, x) }"""
     )
     package = check(model, tmp_path, [floats(1)])
     assert sum(tensor.numel() for tensor in package.load().state_dict().values()) == 1

@@ -139,6 +139,14 @@ def test_where_before_opset_9_keeps_the_other_side_out():
     moved_and_checked(model, 7, inputs)
 
 
+def test_bernoulli_before_opset_15_keeps_its_odds():
+    chances = np.repeat(np.float32([[0], [0.2], [1]]), 5000, 1)
+    model, inputs = declared(Case("Bernoulli", [chances], {"seed": 1.0, "dtype": onnx.TensorProto.INT32}), "inputs")
+    (drawn,) = run_onnxruntime(by_nnferry(model, 11), inputs)
+    assert drawn.dtype == np.int32
+    assert drawn.mean(1).tolist() == [0, pytest.approx(0.2, abs=0.03), 1]
+
+
 def test_upsample_goes_up_with_scales_from_an_input():
     model, inputs = declared(Case("Upsample", [IMAGE, scales(1, 1, 2, 1.5)], opset=9), "inputs")
     for opset in (10, 11, 13):

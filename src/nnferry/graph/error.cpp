@@ -13,7 +13,8 @@ Refusal::Refusal(std::string_view headline, std::vector<Problem> problems)
 
 std::string describe(const std::vector<Problem>& problems) {
   const auto label = [](const Problem& problem) {
-    return fmt::format("{}-{}", printable(problem.op), problem.version);
+    // Paddle's and MXNet's operators have no versions.
+    return problem.version == 0 ? printable(problem.op) : fmt::format("{}-{}", printable(problem.op), problem.version);
   };
   std::size_t width = 0;
   for (const Problem& problem : problems) width = std::max(width, label(problem).size());

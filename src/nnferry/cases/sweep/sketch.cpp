@@ -91,10 +91,10 @@ std::string encode_value(const Operand& operand) {
     optional.set_elem_type(onnx::OptionalProto::UNDEFINED);
   } else if (operand.is_sequence) {
     optional.set_elem_type(onnx::OptionalProto::SEQUENCE);
-    *optional.mutable_sequence_value() = sequence;
+    *optional.mutable_sequence_value() = std::move(sequence);
   } else {
     optional.set_elem_type(onnx::OptionalProto::TENSOR);
-    *optional.mutable_tensor_value() = tensor;
+    *optional.mutable_tensor_value() = std::move(tensor);
   }
   return optional.SerializeAsString();
 }

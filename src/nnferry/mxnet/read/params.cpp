@@ -33,7 +33,7 @@ class Cursor {
   template <typename T>
   T number() {
     T value{};
-    std::memcpy(&value, text(sizeof value).data(), sizeof value);
+    text(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

@@ -169,7 +169,7 @@ Sym truncated_mod(const Sym& a, const Sym& divisor) {
 
 Sym floored_mod(const Sym& a, const Sym& divisor) {
   const Sym b = as_tensor(divisor, a);
-  const Sym rest = truncated_mod(a, b);
+  Sym rest = truncated_mod(a, b);
   if (is_unsigned(a.dtype)) return rest;
   const Sym signed_rest = where(unequal(less(rest, 0), less(b, 0)), rest + b, rest);
   return where(equal(rest, 0), is_float(a.dtype) ? where(less(b, 0), -0.0, as_tensor(0, a)) : rest, signed_rest);

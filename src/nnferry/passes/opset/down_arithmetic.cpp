@@ -198,6 +198,16 @@ Value* celu(Builder& b, Node& node, Value* x) {
   return b.op("Mul", {b.op("Elu", {b.op("Div", {x, alpha})}), alpha});
 }
 
+/// The function body gives 1 with the probability of 0.
+Value* bernoulli(Builder& b, Node& node, Value* x) {
+  const DType dtype = known_dtype(*x);
+  Value* chance = dtype == DType::Float64 ? x : cast(b, x, DType::Float32);
+  Attributes seed;
+  if (const std::optional<double> given = node.attributes.get<double>("seed")) seed.set("seed", *given);
+  Value* hit = b.op("Less", {b.op("RandomUniformLike", {chance}, std::move(seed)), chance});
+  return cast(b, hit, dtype_from_code(node.attributes.integer("dtype", static_cast<std::int64_t>(dtype))));
+}
+
 /// The function body subtracts the squared mean from the mean square, which loses the variance of offset data.
 void layer_normalization(Node& node) {
   Builder b(node);
@@ -265,6 +275,7 @@ void add_down_arithmetic(StepTable& table) {
                return b.op("Max", {x, b.scalar_like(x, 0)});
              }));
 
+  table.define("Bernoulli", by(bernoulli));
   table.define("Celu", by(celu));
   table.define("Expm1", by(in_single_precision<expm1>));
   table.define("IsInf", by(is_inf));

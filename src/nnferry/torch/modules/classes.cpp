@@ -218,7 +218,7 @@ class ClassWriter {
     };
     const auto integers = count([](const Expr& value) { return value.as_int().has_value(); });
     const auto tuples = count([](const Expr& value) { return value.kind() == Expr::Kind::Tuple; });
-    const Expr number = py::name(integers + tuples == std::ssize(drafts) ? "int" : "float");
+    Expr number = py::name(integers + tuples == std::ssize(drafts) ? "int" : "float");
     const Expr sizes = py::name("tuple")[py::tuple({py::name("int"), py::ellipsis()})];
     if (tuples == 0) return number;
     return tuples == std::ssize(drafts) ? sizes : py::binary(number, "|", sizes);

@@ -68,7 +68,7 @@ void convert_slice(Op& op) {
 
 /// Indices that may count from the back, as an int64 tensor that does not.
 Expr wrapped_indices(Op& op, std::size_t slot, const Expr& size) {
-  const Expr indices = op.dtype(slot) == DType::Int64 ? op.input(slot) : op.input(slot).method("long");
+  Expr indices = op.dtype(slot) == DType::Int64 ? op.input(slot) : op.input(slot).method("long");
   const std::optional<Ints> known = small_dims(op.node().input(slot), 1 << 16) ? op.constant_ints(slot) : std::nullopt;
   if (known && std::ranges::all_of(*known, [](std::int64_t index) { return index >= 0; })) return indices;
   return idioms::is_never_negative(*op.node().input(slot)) ? indices : helper("wrap", {indices, size});

@@ -135,7 +135,7 @@ class Resize {
       const Sym centres = (cast(index, DType::Float64) + 0.5) / cast(scale, DType::Float64);
       return cast(cast(shift, DType::Float64) + centres - 0.5, dtype);
     }
-    const Sym centres = (index + 0.5) / scale;
+    Sym centres = (index + 0.5) / scale;
     if (transform_ == "tf_half_pixel_for_nn") return centres;
     return transform_ == "pytorch_half_pixel" ? where(greater(length, 1), centres - 0.5, 0) : centres - 0.5;
   }
@@ -152,7 +152,7 @@ class Resize {
   [[nodiscard]] Sym nearest(const Axis& each) const {
     constexpr double kTie = 1e-6;  // This close to a half, ONNX Runtime counts a position as one.
     const Sym at = source_positions(each, DType::Float32);
-    const Sym below = unary("floor", at);
+    Sym below = unary("floor", at);
     if (rounding_ == "floor") return below;
     const Sym rest = at - below;
     if (rounding_ == "ceil") return below + cast(greater(rest, 0), at.dtype);

@@ -13,7 +13,7 @@ constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 /// A slice whose bounds are made from free sizes. Where they leave the axis, MXNet fails when it binds the graph.
 Sym slice_by_sizes(const Sym& x, std::int64_t axis, const Dim& start, const Dim& end) {
   Net& net = *x.net;
-  const Dim size = x.size(axis);
+  const Dim& size = x.size(axis);
   const Dim stop = end.at_least(std::int64_t{1} << 31) ? size : end;
   const Dim back = size - stop;
   const std::int64_t dropped = std::max<std::int64_t>(back.value().value_or(0), 0);
