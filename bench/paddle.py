@@ -75,16 +75,21 @@ def convert(command: list[str | Path], folder: Path, out: Path) -> Conversion:
 
 
 def run_time_ratio(ours: Path, theirs: Path, folder: Path) -> float:
-    """The median ratio over pairs of runs, so that both files meet the same machine."""
-    sessions, feed = [session_of(ours), session_of(theirs)], dict(np.load(folder / "inputs_0.npz"))
+    """The median ratio over pairs of runs. Two sessions of one file differ too, so each is loaded several times."""
+    feed = dict(np.load(folder / "inputs_0.npz"))
 
     def timed(session: Any) -> float:
         start = time.thread_time()
         session.run(None, feed)
         return time.thread_time() - start
 
-    pair = sum(map(timed, sessions))
-    ratios = [timed(sessions[0]) / timed(sessions[1]) for _ in range(max(15, int(RUN_SECONDS / pair)))]
+    ratios = []
+    for order in [(ours, theirs), (theirs, ours)] * 2:
+        sessions = {path: session_of(path) for path in order}
+        pair = sum(map(timed, sessions.values()))
+        for _ in range(max(4, int(RUN_SECONDS / 4 / pair))):
+            seconds = {path: timed(session) for path, session in sessions.items()}
+            ratios.append(seconds[ours] / seconds[theirs])
     return statistics.median(ratios)
 
 

@@ -41,12 +41,13 @@ def _bind(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, An
 
 
 def _refuse_unhonoured(options: Mapping[str, Any], data_name: str) -> None:
-    for name, accepted, reason in [
+    limits: list[tuple[str, list[object], str]] = [
         ("dist_prim_all", [False], "nnferry does not run Paddle, and converts whole operators"),
         ("deploy_backend", ["onnxruntime"], "nnferry writes standard ONNX, with QDQ for quantized models"),
         ("calibration_file", [None, "", "calibration.cache"], "the scales are in the model's own nodes"),
         ("external_file", [None, "", "external_data", data_name], f"weights above 2 GB go to {data_name}"),
-    ]:
+    ]
+    for name, accepted, reason in limits:
         if options[name] not in accepted:
             raise Error(f"{name}={options[name]!r} cannot be honoured: {reason}")
 

@@ -109,6 +109,24 @@ std::vector<Problem> with_advice(std::vector<Problem> problems, int refused, con
   return problems;
 }
 
+/// ONNX Runtime fuses layers only where it can tell that their sizes are equal, and it follows a size by its name.
+void name_free_sizes(Graph& graph) {
+  for (Value* input : graph.inputs) {
+    if (!input->type.shape) continue;
+    for (std::size_t axis = 0; Dim& dim : *input->type.shape) {
+      if (!dim.is_static() && dim.name().empty()) dim = Dim::size(fmt::format("{}_{}", input->name, axis));
+      ++axis;
+    }
+  }
+}
+
+/// ONNX's own definition of Gelu adds with Sum, and ONNX Runtime fuses it only if it adds with Add.
+void spell_pairs_as_add(Graph& graph) {
+  for_each_node(graph, [](Node& node) {
+    if (node.is("Sum") && node.inputs().size() == 2) node.op = "Add";
+  });
+}
+
 /// A Paddle or MXNet model has no opset of its own. It gets the default, or the lowest above that which works.
 OnnxResult translate_foreign(Model& model, Options options, const Reload& reload) {
   options.onnx.simplify = true;
@@ -116,6 +134,8 @@ OnnxResult translate_foreign(Model& model, Options options, const Reload& reload
   const bool is_chosen = options.onnx.opset.has_value() && !options.onnx.raise_opset;
   options.onnx.opset = opset;
   std::vector<Problem> problems = rewrite_nodes(model, options.onnx);
+  name_free_sizes(*model.graph);
+  spell_pairs_as_add(*model.graph);
   if (problems.empty()) return {.writer = writer_for(model, options)};
   if (is_chosen) return {.problems = with_advice(std::move(problems), opset, options, reload)};
   options.onnx.opset = next_opset_that_works(opset, options, reload);

@@ -67,14 +67,18 @@ class Model:
         return answers_in(self.folder)
 
 
+def turned(images):
+    return images[..., ::-1, ::-1].copy()
+
+
 def pages(*sizes):
     return [[text(*size)] for size in sizes]
 
 
 REAL = [
     Model("fit_a_line", "legacy", [[floats(3, 13)], [floats(1, 13)]]),
-    Model("ppocr_v2_cls", "legacy", [[text(2, 32, 100)], [text(1, 32, 100)[..., ::-1, ::-1].copy()]]),
-    Model("ppocr_v2_cls", "legacy", pages((2, 48, 192), (1, 64, 100)), inputs=("x:n,3,h,w",)),
+    Model("ppocr_v2_cls", "legacy", [[text(2, 32, 100)], [turned(text(1, 32, 100))]]),
+    Model("ppocr_v2_cls", "legacy", [[text(2, 48, 192)], [turned(text(1, 64, 100))]], inputs=("x:n,3,h,w",)),
     Model("ppocr_v2_rec_en", "legacy", pages((1, 32, 320), (2, 32, 100))),
     Model("ppocr_v3_det", "legacy", pages((1, 224, 320), (2, 64, 96))),
     Model("ppocr_v4_rec", "legacy", pages((1, 48, 320), (2, 48, 96)), gain=1.6),

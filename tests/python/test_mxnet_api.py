@@ -95,7 +95,7 @@ bridge.export_model(mx.sym.split(mx.sym.var("a"), 2, name="half"), {}, [(1, 4)],
 def test_export_model(tmp_path):
     run_in_mxnet(tmp_path, EXPORTING)
     x, expected = np.load(tmp_path / "run.npz").values()
-    for name, batch in {"model": 2, "objects": 2, "free": None, "named": "n"}.items():
+    for name, batch in {"model": 2, "objects": 2, "free": "data_0", "named": "n"}.items():
         model = onnx.load(tmp_path / f"{name}.onnx")
         assert [each.name for each in (*model.graph.input, *model.graph.output)] == ["data", "out_fwd"]
         first = model.graph.input[0].type.tensor_type.shape.dim[0]

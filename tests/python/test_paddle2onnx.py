@@ -72,6 +72,7 @@ def test_input_shape_dict(text, tmp_path):
     assert command(LEGACY, tmp_path / "model.onnx", "--input_shape_dict", text).returncode == 0
     graph = assert_converted(LEGACY, tmp_path / "model.onnx", 9).graph
     assert (sizes_of(graph.input[0]), sizes_of(graph.output[0])) == ([2, 3, None, None], [2, 4, None, None])
+    assert [dim.dim_param for dim in graph.input[0].type.tensor_type.shape.dim] == ["", "", "x_2", "x_3"]
 
 
 def test_fp16(tmp_path):

@@ -341,3 +341,10 @@ def test_operators_that_only_a_gpu_build_writes(case, name, operands, attributes
     block["ops"] = [*inputs, operator, fetch]
     (tmp_path / "model.json").write_text(json.dumps(program))
     check_model(tmp_path / "model.json", case.row.feeds, case.answers(), tmp_path)
+
+
+@pytest.mark.parametrize("case", cases([Row("F.gelu(nn.Linear(6, 3)(x))", MATRIX)]))
+def test_gelu_has_the_form_that_runtimes_fuse(case, tmp_path):
+    case.check(tmp_path, opsets=(17,))
+    nodes = onnx.load(tmp_path / "opset_17.onnx").graph.node
+    assert sorted(node.op_type for node in nodes[-5:]) == ["Add", "Div", "Erf", "Mul", "Mul"]
