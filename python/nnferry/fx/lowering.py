@@ -122,9 +122,9 @@ class Lowering:
             return whole[index]
         return self._graph.call_function(operator.getitem, (whole, index))
 
-    def _use(self, op: str, path: str, *arguments: Any) -> fx.Node:
+    def _use(self, op: str, path: str, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None) -> fx.Node:
         # `torch.fx` names a variable after the member, and would let that hide `self`.
-        return self._graph.create_node(op, path, *arguments, name="self_1" if path.lower() == "self" else None)
+        return self._graph.create_node(op, path, args, kwargs, name="self_1" if path.lower() == "self" else None)
 
     def _member(self, path: str) -> fx.Node:
         if path not in self._members:
