@@ -7,6 +7,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from frameworks import python_of
 from onnx.backend.test.loader import load_model_tests
 from support import run_command, run_onnxruntime
 
@@ -96,7 +97,7 @@ def test_a_seed_gives_the_same_bytes_everywhere():
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
-    outcomes = sweeping.sweep(folder, count=3, seed=1)
+    outcomes = sweeping.sweep(folder, count=3, seed=1, apart=folder / "apart")
     assert sum(each.status == "agreed" for each in outcomes) == len(layout.find_cases(folder)) > 500
     assert sorted({each.operator for each in outcomes if each.status != "unjudged"}) == sweeping.operators()
     return folder
@@ -107,11 +108,25 @@ def test_the_cases_are_valid(sample):
         onnx.checker.check_model(path, full_check=True)
 
 
-@pytest.mark.parametrize(("backend", "share"), [("torch", 0.99), ("opset", 0.6)])
-def test_no_writer_gets_the_sample_wrong(sample, backend, share):
+@pytest.mark.parametrize(("backend", "share"), [("torch", 0.99), ("opset", 0.8), ("mxnet", 0.6)])
+def test_no_writer_gets_the_sample_wrong(sample, backend, share, monkeypatch):
+    monkeypatch.setenv("NNFERRY_MXNET_PYTHON", str(python_of("mxnet")))
     outcomes = running.run(sample, backend)
     assert [each for each in outcomes if each.status not in ("pass", "refused")] == []
     assert sum(each.status == "pass" for each in outcomes) >= share * len(outcomes)
+
+
+def test_operators_that_only_one_judge_has(sample):
+    judged_by_both = set(map(running.operator_of, layout.find_cases(sample)))
+    backend = running.load_backend("torch")
+    results = {
+        folder.name: running.try_case(backend, layout.read_case(folder))
+        for kind in ("onnxruntime", "reference")
+        for folder in layout.find_cases(sample / "apart" / kind)
+        if running.operator_of(folder) not in judged_by_both
+    }
+    assert len(results) > 30
+    assert {name: result for name, result in results.items() if result[0] != "pass"} == {}
 
 
 def test_resize_in_depth(tmp_path):

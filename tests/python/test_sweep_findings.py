@@ -1,11 +1,14 @@
-"""A row for each kind of fault that a sweep has found."""
+"""A row for each kind of fault that a sweep has found. Those of the MXNet writer are in its own table."""
 
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import FORMS, Case, floats, ints, parse
+import torch
+from support import FORMS, Case, assert_same, floats, ints, parse, run_module, run_onnxruntime
 
+import nnferry
 from nnferry.cases import running, runtime_backend
 from nnferry.cases.layout import StoredCase
 
@@ -45,6 +48,12 @@ FINDINGS = [
         answer=[floats(1, 0, 0), ints(0), ints(0, 0), ints(2)],
     ),
     Finding("crossed bounds", Case("Clip", [floats(4), np.float32(1), np.float32(-1)]), ("opset:8",)),
+    Finding(
+        "a quotient beyond float16",
+        Case("Celu", [np.float16([10000, -10000])], {"alpha": 0.125}, opset=28),
+        ("opset:11",),
+        answer=[np.float16([10000, -0.125])],
+    ),
     Finding("default axes", Case("MeanVarianceNormalization", [floats(2, 3, 4, 5)], opset=13), ("opset:18",)),
     Finding("integers", Case("Erf", [ints(-9, 0, 1, 9)], opset=9), ("torch",), answer=[ints(-1, 0, 0, 1)]),
     Finding("integers", Case("ReduceLogSum", [ints(9, 30)], opset=13), ("torch", "opset:28")),
@@ -78,3 +87,18 @@ def test_a_sequence_cannot_pass_through_before_opset_14():
     stored = StoredCase(model, [([[floats(2)]], [[floats(2)]])])
     statuses = [running.try_case(running.load_backend(f"opset:{opset}"), stored)[0] for opset in (13, 14)]
     assert statuses == ["refused", "pass"]
+
+
+def test_branches_that_differ_beside_a_free_size_are_refused_before_opset_11():
+    model = parse("""g (bool c, float[1, n] x) => (float[m, n] y) { y = If(c) <
+        then_branch = a () => (float[] once) { once = Neg(x) },
+        else_branch = b () => (float[] twice) { twice = Concat<axis = 0>(x, x) }> }""")
+    status, reason = running.try_case(running.load_backend("opset:10"), StoredCase(model, []))
+    assert (status, "both branches must give the same shapes" in reason) == ("refused", True)
+
+
+def test_a_norm_with_free_sizes_is_still_pytorchs_layer():
+    model, inputs = Case("InstanceNormalization", [floats(2, 3, 4, 5), floats(3), floats(3, seed=1)]).model("free")
+    module = pickle.loads(pickle.dumps(nnferry.convert(model)))
+    assert sum(isinstance(each, torch.nn.InstanceNorm2d) for each in module.modules()) == 1
+    assert_same(run_module(module, inputs), run_onnxruntime(model, inputs))

@@ -88,7 +88,7 @@ def _judged(op: str, seed: int, index: int, judges: list[Worker]) -> tuple[str, 
     elif isinstance(second, str):
         kind, reason = "onnxruntime", f"the reference evaluator: {second}"
     else:
-        found = next(filter(None, (difference(*pair, **limits) for pair in zip(second, first, strict=True))), "")
+        found = next(filter(None, (difference(a, b, **limits) for a, b in zip(second, first, strict=True))), "")
         kind, reason = ("differ", f"the reference evaluator's {found}") if found else ("agreed", "")
     notes = {**limits, "operator": op, "sweep": {"seed": seed, "index": index, "judges": kind, "reason": reason}}
     case = StoredCase(model, list(zip(inputs, answers, strict=True)), notes)

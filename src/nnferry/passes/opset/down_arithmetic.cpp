@@ -276,7 +276,7 @@ void add_down_arithmetic(StepTable& table) {
              }));
 
   table.define("Bernoulli", by(bernoulli));
-  table.define("Celu", by(celu));
+  table.define("Celu", by(in_single_precision<celu>));
   table.define("Expm1", by(in_single_precision<expm1>));
   table.define("IsInf", by(is_inf));
   table.define("IsNaN", by(is_nan));

@@ -78,7 +78,8 @@ void if_11(Node& node) {
   for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {
     const Type& a = node.subgraph("then_branch").outputs().at(slot)->type;
     const Type& b = node.subgraph("else_branch").outputs().at(slot)->type;
-    if (a.shape && b.shape && (a.rank() != b.rank() || (a.static_dims() && b.static_dims() && a.shape != b.shape)))
+    const auto may_be_equal = [](const Dim& x, const Dim& y) { return !x.is_static() || !y.is_static() || x == y; };
+    if (a.shape && b.shape && !std::ranges::equal(*a.shape, *b.shape, may_be_equal))
       fail("before opset 11, both branches must give the same shapes");
   }
 }
