@@ -136,16 +136,35 @@ class Attention {
   Expr value_;
 };
 
+/// Whether a weight is among the nearest values that a float is computed from.
+bool comes_from_weights(const Value* result) {
+  constexpr std::size_t kMostValues = 64;
+  std::vector<const Value*> values{result};
+  for (std::size_t i = 0; i < values.size() && i < kMostValues; ++i) {
+    const Value* value = values[i];
+    if (value == nullptr || !is_float(value->type.dtype) || value->producer() == nullptr) continue;
+    for (const Value* input : value->producer()->inputs()) {
+      if (input != nullptr && input->is_weight) return true;
+      values.push_back(input);
+    }
+  }
+  return false;
+}
+
 /// What `recover_idioms` found: just what PyTorch's function computes.
 void convert_recovered_attention(Op& op) {
   const Expr query = op.flag("widens_query") ? helper("widen_query", {op.input(0), op.input(3)}) : op.input(0);
   const std::optional<double> scale = op.attribute<double>("scale");
   const Expr factor =
       op.dtype() == DType::Float64 ? Expr(scale.value_or(0)) : py::float32(static_cast<float>(scale.value_or(0)));
-  op.result(functional("scaled_dot_product_attention",
-                       {query, op.input(1), op.input(2), kw_unless(!op.has(3), "attn_mask", op.input(3)),
-                        kw_unless(!op.flag("is_causal"), "is_causal", true), kw_unless(!scale, "scale", factor),
-                        kw_unless(!op.flag("is_grouped"), "enable_gqa", true)}));
+  const Expr y = functional("scaled_dot_product_attention",
+                            {query, op.input(1), op.input(2), kw_unless(!op.has(3), "attn_mask", op.input(3)),
+                             kw_unless(!op.flag("is_causal"), "is_causal", true), kw_unless(!scale, "scale", factor),
+                             kw_unless(!op.flag("is_grouped"), "enable_gqa", true)});
+  // The result's strides depend on whether the mask needs a gradient. The dynamo exporter loses track of that between
+  // its passes, and then fails on a view.
+  const bool needs_copy = comes_from_weights(op.node().input(3));
+  op.result(needs_copy ? y.method("clone", {kw("memory_format", py::name("torch").attr("contiguous_format"))}) : y);
 }
 
 void convert_rotary_embedding(Op& op) {
