@@ -9,10 +9,10 @@
 #include <unordered_set>
 
 #include "nnferry/graph/builder.h"
-#include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/axis_flow.h"
 #include "nnferry/passes/cleanup.h"
+#include "nnferry/passes/dynamic_batch/inputs.h"
 #include "nnferry/passes/normalize.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/resize_shape.h"
@@ -21,8 +21,9 @@
 namespace nnferry {
 namespace {
 
+using namespace batching;
+
 constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
-constexpr const char* kAdvice = "Convert it without --dynamic-batch, or export it again with a free batch size";
 
 /// Where the samples are in a tensor. An axis may hold more than the batch: it is then [outer, batch, inner], merged.
 struct Place {
@@ -31,100 +32,9 @@ struct Place {
   const Node* reshape = nullptr;  ///< The last one that it went through.
 };
 
-bool is_recurrent(const Node& node) { return node.is("LSTM") || node.is("GRU") || node.is("RNN"); }
-
 const Shape& shape_of(const Value& value) {
   if (!value.type.shape) fail("the batch cannot be followed through a value of unknown rank");
   return *value.type.shape;
-}
-
-void normalize_all(Model& model, Diagnostics& diagnostics) {
-  normalize(model, [](const Node& /*node*/) { return true; }, diagnostics);
-}
-
-/// The inputs that a recurrent layer takes with the batch on their second axis.
-std::unordered_set<const Value*> find_time_major(const Graph& graph) {
-  std::unordered_set<const Value*> found;
-  for (const Node& node : graph.nodes()) {
-    if (!is_recurrent(node) || node.attributes.integer("layout", 0) != 0) continue;
-    for (const Value* input : {node.input(0), node.input(5), node.input(6)}) {
-      const Node* part = input != nullptr ? input->producer() : nullptr;
-      found.insert(part != nullptr && (part->is("Slice") || part->is("Split")) ? part->input(0) : input);
-    }
-  }
-  return found;
-}
-
-/// By the position of the input. The first one with an axis tells the batch size, and those of another size have none.
-using BatchAxes = std::vector<std::pair<std::size_t, std::int64_t>>;
-
-BatchAxes find_batch_axes(const Graph& graph) {
-  const std::unordered_set<const Value*> time_major = find_time_major(graph);
-  BatchAxes axes;
-  Dim size;
-  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    const Value* input = graph.inputs[i];
-    const std::int64_t axis = time_major.contains(input) ? 1 : 0;
-    if (!(input->type.rank() > axis)) continue;
-    if (axes.empty()) size = (*input->type.shape)[axis];
-    if ((*input->type.shape)[axis] == size) axes.emplace_back(i, axis);
-  }
-  if (axes.empty()) fail("--dynamic-batch needs an input with at least one axis: give its shape with --input");
-  if (size == 0) fail("--dynamic-batch cannot free a batch of no samples");
-  return size.is_static() ? axes : BatchAxes();
-}
-
-Dim free_inputs(Graph& graph, const BatchAxes& axes) {
-  Dim batch = Dim::size("batch");
-  for (const auto& [index, axis] : axes) {
-    (*graph.inputs[index]->type.shape)[axis] = batch;
-    graph.inputs[index]->elements.reset();
-  }
-  return batch;
-}
-
-bool takes_sizes(const Node& node, std::size_t slot) {
-  return node.is("ConstantOfShape") || (slot > 0 && (node.is("Reshape") || node.is("Expand") || node.is("Tile") ||
-                                                     node.is("Slice") || node.is("Resize")));
-}
-
-/// A source that reads its batch size and computes with it would mean something else at another size. Folding hides
-/// that, so this looks at a copy whose inputs are just declared free.
-void report_counting(Model copy, const BatchAxes& axes, Diagnostics& diagnostics) {
-  copy.graph = clone(*copy.graph);
-  Graph& graph = *copy.graph;
-  const Dim batch = free_inputs(graph, axes);
-  Diagnostics frozen_sizes;
-  normalize_all(copy, frozen_sizes);
-  const auto is_multiple = [&](const Dim& dim) { return dim != 0 && dim.divided_by(batch); };
-  std::unordered_set<const Value*> samples;
-  std::unordered_set<const Value*> counts;
-  for (const auto& [index, axis] : axes) samples.insert(graph.inputs[index]);
-  for (const Node& node : graph.nodes()) {
-    bool has_samples = !node.subgraphs().empty();
-    bool has_count = false;
-    for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-      has_samples = has_samples || (samples.contains(node.input(slot)) && !node.is("Shape") && !node.is("Size"));
-      has_count = has_count || (counts.contains(node.input(slot)) && !takes_sizes(node, slot));
-    }
-    const bool indexes_samples = node.op.starts_with("Gather") && samples.contains(node.input(0));
-    if (has_samples && has_count && !indexes_samples)
-      diagnostics.report(node, "it computes with the batch size", kAdvice);
-    for (const Value* output : node.outputs()) {
-      if (output == nullptr) continue;
-      const bool has_sizes = output->elements && (node.is("Shape") || node.is("Size") || is_rearrangement(node));
-      if (has_samples) {
-        samples.insert(output);
-      } else if (has_sizes ? std::ranges::any_of(*output->elements, is_multiple) : has_count) {
-        counts.insert(output);
-      }
-    }
-  }
-  for (const Value* output : graph.outputs()) {
-    if (output == nullptr || samples.contains(output) || output->producer() == nullptr) continue;
-    if (counts.contains(output) || std::ranges::any_of(output->type.shape.value_or(Shape{}), is_multiple))
-      diagnostics.report(*output->producer(), "it makes an output of the batch size alone", kAdvice);
-  }
 }
 
 bool has_same_bytes(const ByteSource& bytes, std::int64_t first, std::int64_t second, std::int64_t count) {
@@ -489,7 +399,7 @@ void free_batch(Model& model, Diagnostics& diagnostics) {
   const BatchAxes axes = find_batch_axes(graph);
   if (axes.empty()) return;
   report_counting(model, axes, diagnostics);
-  normalize_all(model, diagnostics);
+  normalize(model, [](const Node& /*node*/) { return true; }, diagnostics);
   if (!diagnostics.empty()) return;
   Freer(graph, axes, diagnostics).run();
   if (!diagnostics.empty()) return;

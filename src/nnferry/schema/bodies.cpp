@@ -2,8 +2,6 @@
 
 #include "nnferry/schema/bodies.h"
 
-#include <onnx/defs/parser.h>
-
 #include <algorithm>
 
 #include "nnferry/schema/lookup.h"
@@ -125,13 +123,6 @@ std::vector<Function> function_bodies(const Node& node, const onnx::NodeProto& m
     if (auto body = build_body(node, *schema, call, opset)) add(*std::move(body));
   }
   return functions;
-}
-
-Function parse_function(const std::string& text) {
-  onnx::FunctionProto proto;
-  const onnx::Common::Status status = onnx::OnnxParser::Parse(proto, text);
-  if (!status.IsOK()) fail("{}", status.ErrorMessage());
-  return read_function(proto, {}, no_external_data);
 }
 
 }  // namespace nnferry::schema

@@ -38,7 +38,4 @@ void infer(Node& node, bool use_shapes = true);
 /// The definition of the node's operator by other operators, if it has one for these inputs and attributes.
 std::optional<Function> function_body(const Node& node);
 
-/// Reads one function in ONNX's text syntax.
-Function parse_function(const std::string& text);
-
 }  // namespace nnferry::schema
