@@ -29,7 +29,7 @@ def onnx_seeds():
 
 
 def saved_pairs(folder, graphs, weights):
-    for graph in sorted(SAVED.glob(f"{folder}*/**/{graphs}")):
+    for graph in sorted(SAVED.glob(f"{folder}/**/{graphs}")):
         yield b"<weights>".join(path.read_bytes() for path in (graph, *sorted(graph.parent.glob(weights))[:1]))
 
 
@@ -37,7 +37,7 @@ SEEDS = {
     "onnx": onnx_seeds,
     "paddle_legacy": lambda: saved_pairs("paddle_rows", "*.pdmodel", "*.pdiparams"),
     "paddle_pir": lambda: saved_pairs("paddle_rows", "*.json", "*.pdiparams"),
-    "mxnet": lambda: saved_pairs("mxnet_", "*-symbol.json", "*.params"),
+    "mxnet": lambda: saved_pairs("mxnet-answers", "*-symbol.json", "*.params"),
 }
 
 

@@ -21,6 +21,7 @@ import hashlib
 import os
 import pickle
 import subprocess
+import sys
 import tempfile
 import textwrap
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ import nnferry
 
 RELEASES = {"legacy": "paddle2", "pir": "paddle3"}
 INPUT_NAMES = "xyzuvw"
-CACHE = Path.home() / ".cache" / "nnferry" / "paddle_rows"
+CACHE = Path(sys.prefix).parent / "paddle_rows"
 WORKER = Path(__file__).with_name("paddle_judge_worker.py")
 _collected = []
 _failures = {}
