@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "nnferry/graph/builder.h"
+#include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/axis_flow.h"
 #include "nnferry/passes/cleanup.h"
