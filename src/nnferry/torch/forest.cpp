@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "nnferry/torch/op.h"
+#include "nnferry/torch/tables.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -78,7 +79,7 @@ std::int64_t checked_index(std::int64_t index, std::int64_t count, std::string_v
 
 /// The list `name`, or the tensor that stands for it. Doubles make the whole forest compute in doubles.
 Floats numbers(Op& op, const std::string& name, Forest& forest) {
-  Floats list = op.attribute<Floats>(name).value_or(Floats{});
+  Floats list = float_list(op, name);
   const std::optional<Tensor> tensor = op.attribute<Tensor>(name + "_as_tensor");
   if (!tensor || tensor->size() == 0) return list;
   if (!list.empty()) fail("it has both {0} and {0}_as_tensor", name);
@@ -186,7 +187,7 @@ bool Forest::always_votes_for(std::int64_t target) const {
 
 Forest read_node_lists(Op& op, const std::string& prefix, std::int64_t targets) {
   Forest forest = empty_forest(op, targets);
-  const Strings modes = op.attribute<Strings>("nodes_modes").value_or(Strings{});
+  const Strings modes = string_list(op, "nodes_modes");
   const std::size_t count = modes.size();
   const Ints tree_ids = column(op, "nodes_treeids", count);
   const Ints node_ids = column(op, "nodes_nodeids", count);

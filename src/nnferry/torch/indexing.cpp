@@ -1,7 +1,5 @@
 #include "nnferry/torch/indexing.h"
 
-#include <algorithm>
-
 #include "nnferry/graph/error.h"
 #include "nnferry/graph/limits.h"
 
@@ -18,11 +16,6 @@ py::Expr subscript(const py::Expr& x, const std::map<std::int64_t, py::Expr>& in
   if (first < 0) parts.push_back(py::ellipsis());
   for (std::int64_t axis = first; axis < 0; ++axis) add(axis);
   return x[parts.size() == 1 ? parts[0] : py::tuple(parts)];
-}
-
-py::Expr compact(const std::vector<std::int64_t>& values) {
-  return !values.empty() && std::ranges::count(values, values[0]) == std::ssize(values) ? py::Expr(values[0])
-                                                                                        : py::ints(values);
 }
 
 }  // namespace nnferry::pytorch

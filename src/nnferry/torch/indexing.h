@@ -10,7 +10,4 @@ namespace nnferry::pytorch {
 /// `x[:, a, ..., b]`: each index applies to its axis, and a negative axis counts from the back.
 py::Expr subscript(const py::Expr& x, const std::map<std::int64_t, py::Expr>& indices);
 
-/// One number if all are the same, as PyTorch's layers take their sizes; else a tuple.
-py::Expr compact(const std::vector<std::int64_t>& values);
-
 }  // namespace nnferry::pytorch

@@ -42,6 +42,10 @@ bool is_copy(const fs::path& path) {
   return name.starts_with(kCopyPrefix) && name.ends_with(".py") && head_holds(path, kCopyMark);
 }
 
+[[noreturn]] void refuse_occupied(const fs::path& path) {
+  fail("{} is not nnferry's, but the package needs that name: move it away first", printable(path.native()));
+}
+
 /// The contents of the copies of users' files, by name. Adds those, and the earlier copies that go, to `names`.
 std::map<std::string, std::string> plan_copies(const Sources& code, const fs::path& out, Strings& names) {
   std::error_code ignored;
@@ -52,10 +56,7 @@ std::map<std::string, std::string> plan_copies(const Sources& code, const fs::pa
   std::map<std::string, std::string> copies;
   for (const auto& [name, original] : code.copies) {
     if (fs::equivalent(original, out / name, ignored)) continue;
-    if (is_occupied(out / name) && (!is_copy(out / name) || is_original(out / name))) {
-      fail("{} is not nnferry's, but the package needs that name: move it away first",
-           printable((out / name).native()));
-    }
+    if (is_occupied(out / name) && (!is_copy(out / name) || is_original(out / name))) refuse_occupied(out / name);
     std::string text = file_bytes(original)->read_all();
     if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);  // A byte order mark may stand only at the start.
     copies[name] = text.starts_with(kCopyMark) ? text : std::string(kCopyMark) + text;
@@ -85,10 +86,7 @@ void write_package(const Program& program, const fs::path& out, const Strings& s
   Strings names{"model.py", "__init__.py", "weights.safetensors"};
   const bool has_users_ops = is_occupied(out / "ops.py") && !head_holds(out / "ops.py", kSignature);
   if (!has_users_ops) names.emplace_back("ops.py");
-  if (has_users_ops && !code.ops.empty()) {
-    fail("{} is not nnferry's, but the package needs that name: move it away first",
-         printable((out / "ops.py").native()));
-  }
+  if (has_users_ops && !code.ops.empty()) refuse_occupied(out / "ops.py");
   const std::map<std::string, std::string> copies = plan_copies(code, out, names);
   Strings originals = sources;
   for (const auto& [name, original] : code.copies) originals.push_back(original);

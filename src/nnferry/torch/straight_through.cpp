@@ -8,32 +8,31 @@
 
 #include "nnferry/graph/builder.h"
 #include "nnferry/graph/views.h"
+#include "nnferry/passes/idioms/pattern.h"
 
 namespace nnferry::pytorch {
 namespace {
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return node.is(op); });
-}
+using idioms::is_any;
 
 /// Whether its converter computes the first output as floats.
 bool quantizes(const Node& node) {
-  return is_any(node, {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger",
-                       "MatMulInteger"});
+  return is_any(&node, {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger",
+                        "MatMulInteger"});
 }
 
 /// Whether the user's converter turns this input into floats first.
 bool computes(const Use& use) {
   const Node& node = *use.node;
-  if (is_any(node, {"QLinearConv", "QLinearMatMul"})) return use.slot == 0 || use.slot == 3;
-  if (is_any(node, {"ConvInteger", "MatMulInteger"})) return use.slot < 2;
+  if (is_any(&node, {"QLinearConv", "QLinearMatMul"})) return use.slot == 0 || use.slot == 3;
+  if (is_any(&node, {"ConvInteger", "MatMulInteger"})) return use.slot < 2;
   if (node.is("Cast")) return node.output() != nullptr && is_trainable(node.output()->type.dtype);
   return node.is("DequantizeLinear") && use.slot == 0;
 }
 
 /// Whether the results' elements are picked from this input, in the same way for integers and for floats.
 bool picks_from(const Node& node, std::size_t slot) {
-  if (is_any(node, {"Concat", "Clip", "Max", "Min"})) return true;
+  if (is_any(&node, {"Concat", "Clip", "Max", "Min"})) return true;
   if (node.is("Pad")) return slot == 0 || slot == 2;
   if (node.is("Where")) return slot > 0;
   if (slot != 0) return false;
@@ -41,8 +40,8 @@ bool picks_from(const Node& node, std::size_t slot) {
     return node.attributes.text("mode", "nearest") == "nearest" &&
            node.attributes.text("coordinate_transformation_mode", "") != "tf_crop_and_resize";
   }
-  return is_any(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand", "Tile",
-                       "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
+  return is_any(&node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand", "Tile",
+                        "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
 }
 
 /// Quantizers add a layer's bias to its int32 sums.

@@ -9,6 +9,9 @@ namespace nnferry::pytorch {
 
 /// How a convolution or a pooling slides over its input's spatial axes.
 struct Window {
+  /// The limit of its sizes, strides, dilations and pads. Sums of a few products of two such numbers cannot overflow.
+  static constexpr std::int64_t kLargest = std::int64_t{1} << 30;
+
   Ints kernel;
   Ints strides;
   Ints dilations;
@@ -16,8 +19,8 @@ struct Window {
   std::optional<Ints> pads;
   bool pads_more_at_start = false;  ///< For `SAME_LOWER`.
 
-  /// Reads the node's attributes. `input` is the slot of the tensor that it slides over.
-  static Window read(Op& op, Ints kernel, std::size_t input = 0);
+  /// Reads the node's attributes. It slides over input 0.
+  static Window read(Op& op, Ints kernel);
   /// Leaves `pads` as the attribute has them, whatever `auto_pad` says.
   static Window read_explicit(Op& op, Ints kernel);
 
@@ -33,6 +36,9 @@ struct Window {
 
 /// The kernel's size, from the weight in this slot or else from `kernel_shape`.
 Ints kernel_of(Op& op, std::size_t weight);
+
+/// One number if all are the same, as PyTorch's layers take their sizes; else a tuple.
+Expr compact(const Ints& values);
 
 /// Pads in ONNX's order, as `F.pad` takes them: last axis first, and without the axes that come before any padding.
 Exprs torch_pad_order(const Exprs& pads);

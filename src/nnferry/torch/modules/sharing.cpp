@@ -95,7 +95,7 @@ std::vector<Module*> joint_users(Tree& tree) {
   return joints;
 }
 
-/// The parts of `expr` that are a tensor of the state dict, or a layer that is not called, with its member.
+/// The member that `expr` reads, if it is a tensor or an attribute of a layer.
 std::optional<std::size_t> tensor_at(const Tree& tree, const py::Expr& expr) {
   const std::optional<std::size_t> own = tree.member_at(expr);
   if (own) return tree.members[*own].kind != Member::Kind::Layer ? own : std::nullopt;

@@ -104,7 +104,8 @@ void name_operands(const py::Block& body) {
     if (named.contains(statement->target.variable()))
       suggest(viewed(statement->value), statement->target.variable()->hint);
     statement->value.walk([&](const Expr& part) {
-      if (py::callee_name(part) != "scaled_dot_product_attention") return;
+      // A module or a user's function may have this name too, and fewer arguments.
+      if (py::callee_name(part) != "scaled_dot_product_attention" || part.children().size() < 4) return;
       for (std::size_t slot = 0; const char* hint : {"query", "key", "value"})
         suggest(viewed(part.children()[++slot]), hint);
     });

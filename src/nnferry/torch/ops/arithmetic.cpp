@@ -152,13 +152,12 @@ void convert_sign(Op& op) {
 
 void add_arithmetic_ops(Registry& registry) {
   for (const std::string_view name :
-       {"Acos",  "Acosh", "Asin",  "Asinh",      "Atan",  "Atanh",   "Ceil", "Cos",  "Cosh", "Exp", "Expm1",
+       {"Acos",  "Acosh", "Asin",  "Asinh",      "Atan",  "Atanh",   "Ceil", "Cos",  "Cosh", "Erf", "Exp", "Expm1",
         "Floor", "Log",   "Log1p", "Reciprocal", "Round", "Sigmoid", "Sin",  "Sinh", "Sqrt", "Tan", "Tanh"}) {
     std::string function(name);
     function[0] = static_cast<char>(std::tolower(function[0]));
     registry.add(name, [function](Op& op) { op.result(torch(function, {op.input()})); });
   }
-  registry.add("Erf", [](Op& op) { op.result(torch("erf", {op.input()})); });
   registry.add("Abs", [](Op& op) { op.result(is_unsigned(op.dtype()) ? op.input() : torch("abs", {op.input()})); });
   registry.add("Neg", [](Op& op) { op.result(-op.input()); });
   registry.add("Sign", convert_sign, Computed);
@@ -184,16 +183,12 @@ void add_arithmetic_ops(Registry& registry) {
   registry.add("GreaterOrEqual", comparison(">=", "ge"), Ordered);
   registry.add("Where", convert_where, Moved);
 
-  for (const std::string prefix : {"", "Bitwise"}) {
-    for (const auto& [name, symbol] : {std::pair("And", "&"), std::pair("Or", "|"), std::pair("Xor", "^")}) {
-      if (prefix.empty()) {
-        registry.add(name, logical(symbol));
-      } else {
-        registry.add(prefix + name, infix(symbol), Computed);
-      }
-    }
-    registry.add(prefix + "Not", [](Op& op) { op.result(py::unary("~", op.input())); }, Computed);
+  for (const auto& [name, symbol] : {std::pair("And", "&"), std::pair("Or", "|"), std::pair("Xor", "^")}) {
+    registry.add(name, logical(symbol));
+    registry.add(std::string("Bitwise") + name, infix(symbol), Computed);
   }
+  for (const std::string_view name : {"Not", "BitwiseNot"})
+    registry.add(name, [](Op& op) { op.result(py::unary("~", op.input())); }, Computed);
   registry.add("BitShift", convert_bit_shift, Computed);
 }
 

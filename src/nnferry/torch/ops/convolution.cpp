@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "nnferry/torch/indexing.h"
 #include "nnferry/torch/state.h"
 
 namespace nnferry::pytorch {
@@ -45,8 +44,9 @@ std::optional<Expr> as_layer(Op& op, std::string_view kind, const Window& window
   const std::int64_t groups = groups_of(op);
   if (dims.size() != window.rank() + 2 || dims[0] % groups != 0) fail("its weight does not fit its kernel and group");
   const bool is_transposed = kind != "Conv";
-  const std::int64_t inputs = is_transposed ? dims[0] : dims[1] * groups;
-  const std::int64_t outputs = is_transposed ? dims[1] * groups : dims[0];
+  const std::int64_t in_all_groups = element_count({dims[1], groups});
+  const std::int64_t inputs = is_transposed ? dims[0] : in_all_groups;
+  const std::int64_t outputs = is_transposed ? in_all_groups : dims[0];
   if (op.dim(0, 1).value().value_or(inputs) != inputs)
     fail("its input has {} channels, but its weight takes {}", op.dim(0, 1).to_string(), inputs);
   std::vector<LayerTensor> tensors{{"weight", op.node().input(1)}};
@@ -59,7 +59,7 @@ std::optional<Expr> as_layer(Op& op, std::string_view kind, const Window& window
 }
 
 /// What a transposed convolution takes off each end of its full result; a negative number adds. Empty if it depends
-/// on a free size.
+/// on a size that is free or too large to compute with.
 std::optional<Ints> trimming(Op& op, const Window& window, const Ints& extra, const Ints& wanted,
                              std::string_view mode) {
   Ints trim = mode == "NOTSET" && window.pads ? *window.pads : Ints(2 * window.rank());
@@ -69,7 +69,7 @@ std::optional<Ints> trimming(Op& op, const Window& window, const Ints& extra, co
     const std::int64_t stride = window.strides[axis];
     if (!wanted.empty() || mode.starts_with("SAME")) {
       const std::optional<std::int64_t> size = op.dim(0, static_cast<std::int64_t>(axis) + 2).value();
-      if (!wanted.empty() && !size) return std::nullopt;
+      if (!wanted.empty() && (!size || *size > Window::kLargest)) return std::nullopt;
       const std::int64_t surplus =
           window.span(axis) + extra[axis] - stride + (wanted.empty() ? 0 : (size.value_or(0) * stride) - wanted[axis]);
       const std::int64_t total = std::max<std::int64_t>(surplus, 0);
@@ -90,6 +90,9 @@ void convert_conv_transpose(Op& op) {
   if (wanted.size() == rank + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
   if (extra.size() != rank || (!wanted.empty() && wanted.size() != rank))
     fail("output_padding or output_shape does not fit its kernel");
+  const auto is_excessive = [](std::int64_t size) { return size < -Window::kLargest || size > Window::kLargest; };
+  if (std::ranges::any_of(extra, is_excessive) || std::ranges::any_of(wanted, is_excessive))
+    fail("output_padding or output_shape is out of range");
   const std::optional<Ints> trim = trimming(op, window, extra, wanted, mode);
 
   // PyTorch takes `padding` off both ends, and gives back less than a stride as `output_padding`.

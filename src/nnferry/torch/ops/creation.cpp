@@ -22,9 +22,9 @@ void convert_range(Op& op) {
   op.ignore({"stash_type"});  // Each element is computed from its index, so no error adds up.
   const Exprs bounds{op.scalar(0), op.scalar(1), op.scalar(2)};
   // `torch.arange` rejects a range that runs the wrong way, and counts a float range in doubles.
-  const Value& limit = *op.node().input(1);
+  const Shape limit = op.node().input(1)->elements.value_or(Shape{});
   const bool counts_up =
-      bounds[0].as_int() == 0 && bounds[2].as_int() == 1 && limit.elements && limit.elements->front().at_least(0);
+      bounds[0].as_int() == 0 && bounds[2].as_int() == 1 && !limit.empty() && limit.front().at_least(0);
   op.result(counts_up ? op.create("arange", {bounds[1]}, op.dtype())
                       : helper("arange", {bounds[0], bounds[1], bounds[2], op.dtype_of(op.dtype()), op.device()}));
 }

@@ -96,7 +96,7 @@ std::optional<Ints> normalized_dims(Op& op) {
   const std::int64_t axis = op.integer("axis", -1);
   std::optional<Ints> dims = op.type(1).static_dims();
   if (!dims || dims->empty() || (axis >= 0 && !op.rank())) return std::nullopt;
-  if (std::ssize(*dims) != (axis < 0 ? -axis : op.known_rank() - axis)) return std::nullopt;
+  if (axis != (axis < 0 ? 0 : op.known_rank()) - std::ssize(*dims)) return std::nullopt;
   for (std::int64_t back = 1; back <= std::ssize(*dims); ++back) {
     // A scale of size 1 may be broadcast; any other size is the input's.
     if ((*dims)[dims->size() - back] == 1 && op.dim(0, -back) != 1) return std::nullopt;

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "nnferry/torch/indexing.h"
 #include "nnferry/torch/op.h"
 #include "nnferry/torch/window.h"
 

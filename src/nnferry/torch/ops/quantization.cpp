@@ -52,8 +52,12 @@ Granularity granularity_of(Op& op) {
   return {kw("axis", axis), kw_unless(block == 0, "block", block)};
 }
 
-std::int64_t lowest(DType dtype) { return is_unsigned(dtype) ? 0 : -(std::int64_t{1} << (bit_width(dtype) - 1)); }
-std::int64_t highest(DType dtype) { return lowest(dtype) + (std::int64_t{1} << bit_width(dtype)) - 1; }
+std::pair<std::int64_t, std::int64_t> quantized_range(DType dtype) {
+  if (!is_integer(dtype) || bit_width(dtype) > 16) fail("nothing is quantized to {}", name_of(dtype));
+  const std::int64_t count = std::int64_t{1} << bit_width(dtype);
+  const std::int64_t lowest = is_unsigned(dtype) ? 0 : -count / 2;
+  return {lowest, lowest + count - 1};
+}
 
 /// Gives whole numbers of this type, which `values` holds as floats.
 void give_integers(Op& op, const Expr& values, DType dtype) {
@@ -73,7 +77,8 @@ void give_steps(Op& op, const Expr& steps, const Granularity& by = {}) {
     const Expr x = op.local(steps);
     give_small_floats(op, x + helper("spread_over", {x, op.input(7), by.axis}), dtype, true);
   } else {
-    give_integers(op, helper("round_steps", {steps, op.input(7), lowest(dtype), highest(dtype), by.axis}), dtype);
+    const auto [lowest, highest] = quantized_range(dtype);
+    give_integers(op, helper("round_steps", {steps, op.input(7), lowest, highest, by.axis}), dtype);
   }
 }
 
@@ -99,9 +104,9 @@ void convert_quantize(Op& op) {
     give_small_floats(op, steps, dtype, saturate);
     return;
   }
-  if (!is_integer(dtype) || bit_width(dtype) > 16) fail("nothing is quantized to {}", name_of(dtype));
-  const Expr values = helper(
-      "quantize", {op.input(0), op.input(1), op.input(2), lowest(dtype), highest(dtype), by.axis, by.block, precision});
+  const auto [lowest, highest] = quantized_range(dtype);
+  const Expr values =
+      helper("quantize", {op.input(0), op.input(1), op.input(2), lowest, highest, by.axis, by.block, precision});
   give_integers(op, values, dtype);
 }
 

@@ -54,8 +54,9 @@ void convert_reshape(Op& op) {
     }
   }
   // PyTorch cannot work out a -1 beside a size of 0, so it gets the number where that is known.
-  for (std::size_t axis = 0; axis < sizes->size() && op.result_type().shape; ++axis) {
-    const std::optional<std::int64_t> size = (*op.result_type().shape)[axis].value();
+  const Shape result = op.result_type().shape.value_or(Shape{});
+  for (std::size_t axis = 0; axis < std::min(sizes->size(), result.size()); ++axis) {
+    const std::optional<std::int64_t> size = result[axis].value();
     if (known[axis] == -1 && size) (*sizes)[axis] = *size;
   }
   op.result(op.input().method("reshape", spread(*sizes)));
@@ -66,7 +67,7 @@ void convert_flatten(Op& op) {
   if (op.rank() && axis < 0) axis += op.known_rank();
   if (axis == 1 && op.rank() >= 2) {
     op.result(op.input().method("flatten", {1}));
-  } else if (op.rank() >= 2 && op.rank() == axis + 1 && axis > 0) {
+  } else if (op.rank() >= 2 && axis == op.known_rank() - 1) {
     op.result(op.input().method("flatten", {0, -2}));
   } else {
     op.result(axis == 0 ? op.input().method("reshape", {1, -1}) : helper("flatten", {op.input(), axis}));
@@ -173,7 +174,7 @@ bool has_native_border(Op& op, const Exprs& ordered, bool mirrors) {
   if (!is_float(op.dtype()) || padded_axes > 3 || op.rank() <= padded_axes || op.rank() > padded_axes + 2) return false;
   for (std::int64_t i = 0; i < std::ssize(ordered); ++i) {
     const std::int64_t pad = ordered[i].as_int().value_or(-1);
-    if (pad < 0 || (mirrors && pad > 0 && !op.dim(0, -1 - (i / 2)).at_least(pad + 1))) return false;
+    if (pad < 0 || (mirrors && pad > 0 && !(op.dim(0, -1 - (i / 2)) - 1).at_least(pad))) return false;
   }
   return true;
 }
@@ -199,18 +200,12 @@ void convert_pad(Op& op) {
   }
 }
 
-void convert_depth_to_space(Op& op) {
-  const std::int64_t size = op.integer("blocksize", 1);
-  const bool is_shuffle = op.choice("mode", {"DCR", "CRD"}) == "CRD";
-  op.result(is_shuffle ? functional("pixel_shuffle", {op.input(), size})
-                       : helper("depth_to_space", {op.input(), size}));
-}
-
-void convert_space_to_depth(Op& op) {
-  const std::int64_t size = op.integer("blocksize", 1);
-  const bool is_shuffle = op.choice("mode", {"DCR", "CRD"}) == "CRD";
-  op.result(is_shuffle ? functional("pixel_unshuffle", {op.input(), size})
-                       : helper("space_to_depth", {op.input(), size}));
+/// PyTorch's function `native` has only the mode CRD.
+auto block_shuffle(std::string_view native, std::string_view other) {
+  return [=](Op& op) {
+    const Exprs arguments{op.input(), op.integer("blocksize", 1)};
+    op.result(op.choice("mode", {"DCR", "CRD"}) == "CRD" ? functional(native, arguments) : helper(other, arguments));
+  };
 }
 
 void convert_trilu(Op& op) {
@@ -237,8 +232,8 @@ void add_shaping_ops(Registry& registry) {
   registry.add("Expand", convert_expand, Moved);
   registry.add("Tile", convert_tile, Moved);
   registry.add("Pad", convert_pad, Moved);
-  registry.add("DepthToSpace", convert_depth_to_space, Moved);
-  registry.add("SpaceToDepth", convert_space_to_depth, Moved);
+  registry.add("DepthToSpace", block_shuffle("pixel_shuffle", "depth_to_space"), Moved);
+  registry.add("SpaceToDepth", block_shuffle("pixel_unshuffle", "space_to_depth"), Moved);
   registry.add("Trilu", convert_trilu, Moved);
   // These give Python numbers, so `emit_on_host` writes them.
   for (const std::string_view name : {"Shape", "Size", "SequenceLength"}) registry.add(name, nullptr);

@@ -70,19 +70,6 @@ Size measure(const Expr& expr, const Variable* variable) {
   return size;
 }
 
-/// Keeps the parts of `expr` that do not read the variable.
-std::optional<Expr> substituted(const Expr& expr, const Variable* variable, const Expr& value) {
-  if (expr.variable() == variable) return value;
-  for (std::size_t i = 0; i < expr.children().size(); ++i) {
-    if (const std::optional<Expr> child = substituted(expr.children()[i], variable, value)) {
-      Exprs children = expr.children();
-      children[i] = *child;
-      return Expr(expr.kind(), expr.text(), std::move(children));
-    }
-  }
-  return std::nullopt;
-}
-
 bool can_merge(const Statement& earlier, const Statement& later) {
   constexpr std::size_t kWidest = 70;
   const Variable* variable = earlier.target.variable();
@@ -112,7 +99,9 @@ void inline_temporaries(Block& body) {
     inline_temporaries(statement.otherwise);
     for (; !merged.empty() && can_merge(merged.back(), statement); merged.pop_back()) {
       const Statement& earlier = merged.back();
-      statement.value = substituted(statement.value, earlier.target.variable(), earlier.value).value();
+      statement.value = rewritten(statement.value, [&](const Expr& part) {
+        return part.variable() == earlier.target.variable() ? std::optional(earlier.value) : std::nullopt;
+      });
       statement.origins.insert(statement.origins.begin(), earlier.origins.begin(), earlier.origins.end());
     }
     merged.push_back(std::move(statement));
