@@ -15,7 +15,7 @@ namespace nnferry {
 namespace {
 
 /// For a longer write the kernel takes its cache in huge pages, and a virtual machine has given those back to its host.
-/// Getting them again made writing four times slower.
+/// Getting them again makes writing four times slower.
 constexpr std::size_t kWriteBytes = std::size_t{128} << 10;
 
 class FileBytes final : public ByteSource {

@@ -109,9 +109,10 @@ Flow slice(const Operand& x) {
   const std::optional<Ints> axes = slice_axes(x.node);
   if (!axes) return x.mixed();
   const std::optional<Ints> steps = x.node.input(4) != nullptr ? constant_ints(x.node.input(4)) : Ints(axes->size(), 1);
+  if (steps && steps->size() != axes->size()) fail("its axes and steps differ in length");
   Ints stepped;
   for (std::size_t i = 0; i < axes->size(); ++i) {
-    if (!steps || steps->at(i) != 1) stepped.push_back((*axes)[i]);
+    if (!steps || (*steps)[i] != 1) stepped.push_back((*axes)[i]);
   }
   return x.except(stepped);
 }

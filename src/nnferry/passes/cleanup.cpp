@@ -19,8 +19,9 @@ Tensor tensor_of(const AttributeValue& value) {
 
 }  // namespace
 
+bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
+
 void remove_dead_nodes(Graph& graph) {
-  const auto is_used = [](const Value* value) { return value != nullptr && !value->uses().empty(); };
   for (Node* node = graph.last(); node != nullptr;) {
     Node* const previous = node->previous();
     if (std::ranges::none_of(node->outputs(), is_used)) {
@@ -32,9 +33,21 @@ void remove_dead_nodes(Graph& graph) {
   }
 }
 
+void forget_shapes(Graph& graph) {
+  for_each_node(graph, [](const Node& node) {
+    for (Value* output : node.outputs()) {
+      if (output == nullptr) continue;
+      output->type = output->type.without_shape();
+      output->elements.reset();
+    }
+  });
+}
+
 bool hoist_constant(Node& node) {
   if (!node.is("Constant") || node.output() == nullptr) return false;
   if (std::distance(node.attributes.begin(), node.attributes.end()) != 1) fail("it needs exactly one value");
+  if (std::any_of(node.outputs().begin() + 1, node.outputs().end(), is_used))
+    fail("it has {} outputs, but takes at most 1", node.outputs().size());
   const Tensor tensor = tensor_of(node.attributes.begin()->value);
   node.output()->type = Type::of(tensor);
   node.output()->constant = tensor;

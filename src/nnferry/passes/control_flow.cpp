@@ -165,7 +165,7 @@ void infer_sequence_map(Node& node, const Visit& visit) {
   Graph& body = node.subgraph("body");
   check_arity(body, node.inputs().size(), node.outputs().size());
   for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-    const Type& type = node.input(slot)->type;
+    const Type& type = node.required_input(slot).type;
     body.inputs[slot]->type = type.kind == Type::Kind::Sequence ? with_new_symbols(*type.element) : type;
   }
   visit(body);

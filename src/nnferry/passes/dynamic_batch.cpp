@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "nnferry/graph/builder.h"
+#include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/axis_flow.h"
 #include "nnferry/passes/cleanup.h"
@@ -272,8 +273,7 @@ class Freer {
       size = own;
     }
     if (!place) fail("the batch cannot be followed into its graphs");
-    if (node.is("MaxPool") && node.output(1) != nullptr && !node.output(1)->uses().empty())
-      fail("its indices count across the samples");
+    if (node.is("MaxPool") && is_used(node.output(1))) fail("its indices count across the samples");
     const auto place_in = [&](std::size_t slot) {
       // The last states of a recurrent layer lack the axis of time.
       return Place{place->axis - (slot > 0 && place->axis > 0 && is_recurrent(node) ? 1 : 0), place->outer,
@@ -281,7 +281,7 @@ class Freer {
     };
     for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {
       const Value* output = node.output(slot);
-      if (output != nullptr && !output->uses().empty() && shape_of(*output).at(place_in(slot).axis) != size)
+      if (is_used(output) && shape_of(*output).at(place_in(slot).axis) != size)
         fail("it changes the size of the batch's axis");
     }
     for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
@@ -289,8 +289,7 @@ class Freer {
     }
     free_settings(node, place->axis);
     for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {
-      if (node.output(slot) != nullptr && !node.output(slot)->uses().empty())
-        places_[node.output(slot)] = place_in(slot);
+      if (is_used(node.output(slot))) places_[node.output(slot)] = place_in(slot);
     }
   }
 
@@ -405,13 +404,7 @@ void free_batch(Model& model, Diagnostics& diagnostics) {
   if (!diagnostics.empty()) return;
   free_inputs(graph, axes);
   remove_dead_nodes(graph);
-  for_each_node(graph, [](const Node& node) {
-    for (Value* output : node.outputs()) {
-      if (output == nullptr) continue;
-      output->type = output->type.without_shape();
-      output->elements.reset();
-    }
-  });
+  forget_shapes(graph);
 }
 
 }  // namespace nnferry

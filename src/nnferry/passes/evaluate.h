@@ -8,7 +8,7 @@
 namespace nnferry {
 
 /// The outputs of a node whose inputs are small constants and whose types are inferred. Empty unless the results
-/// are small, and are the same on every machine: no transcendental functions, and no undefined integer results.
+/// are small, and are the same on every machine: no transcendental function but Pow, and no undefined integer results.
 std::optional<std::vector<Tensor>> evaluate(const Node& node);
 
 }  // namespace nnferry

@@ -26,6 +26,7 @@ void infer_flex_attention(Node& node, const std::function<void(Graph&)>& visit) 
   shape[3] = shape_of(node, 1)[2];
   const Type scores = Type::tensor(flex_attention_precision(node), shape);
   shape[3] = shape_of(node, 2)[3];
+  if (node.output() == nullptr) fail("its output is missing");
   node.output()->type = Type::tensor(node.required_input(0).type.dtype, shape);
   for (Graph* graph : node.subgraphs()) {
     if (graph->inputs.size() != 1 || graph->outputs().size() != 1 || graph->outputs()[0] == nullptr)

@@ -51,7 +51,7 @@ bool take_branch(Node& node) {
 }
 
 bool resolve_cast_like(Node& node) {
-  if (!node.is("CastLike") || node.input(1)->type.dtype == DType::Undefined) return false;
+  if (!node.is("CastLike") || node.required_input(1).type.dtype == DType::Undefined) return false;
   node.op = "Cast";
   node.attributes.set("to", static_cast<std::int64_t>(node.input(1)->type.dtype));
   node.set_inputs({node.input(0)});

@@ -7,7 +7,7 @@
 #include "nnferry/graph/graph.h"
 #include "nnferry/graph/model.h"
 
-/// Between ONNX's messages and the graph. Only `schema/` and `onnx/` include this.
+/// Between ONNX's messages and the graph. Only `schema/`, `onnx/` and `cases/` include this.
 namespace nnferry::schema {
 
 /// Finds the data of a tensor that has it elsewhere. It is given the size that the tensor needs.

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::idioms {
 namespace {
@@ -36,16 +36,9 @@ Value* leaky_relu(const Match& m, Maker& b) {
   return fits ? b.op("LeakyRelu", {m["x"]}, {{"alpha", slope}}) : nullptr;
 }
 
-/// The one axis that a reduction shrinks to size 1.
-std::optional<std::int64_t> kept_axis(const Node& reduction) {
-  const std::optional<Ints> axes = constant_ints(reduction.input(1));
-  const bool is_kept = axes && axes->size() == 1 && reduction.attributes.integer("keepdims", 1) != 0;
-  return is_kept ? std::optional(axes->front()) : std::nullopt;
-}
-
 Value* softmax(const Match& m, Maker& b) {
-  const std::optional<std::int64_t> axis = kept_axis(m.node("sum"));
-  return axis && axis == kept_axis(m.node("max")) ? b.op("Softmax", {m["x"]}, {{"axis", *axis}}) : nullptr;
+  const std::optional<std::int64_t> axis = kept_axis(&m.node("sum"));
+  return axis && axis == kept_axis(&m.node("max")) ? b.op("Softmax", {m["x"]}, {{"axis", *axis}}) : nullptr;
 }
 
 }  // namespace

@@ -205,6 +205,12 @@ bool is_never_negative(const Value& value) {
          all_elements(*source->constant, [](std::int64_t, double each) { return each >= 0; });
 }
 
+std::optional<std::int64_t> kept_axis(const Node* reduction) {
+  if (reduction == nullptr || reduction->attributes.integer("keepdims", 1) == 0) return std::nullopt;
+  const std::optional<Ints> axes = constant_ints(reduction->input(1));
+  return axes && axes->size() == 1 ? std::optional(axes->front()) : std::nullopt;
+}
+
 std::optional<Masks::Triangle> Masks::triangle(const Value& value, int depth) {
   if (const auto known = triangles_.find(&value); known != triangles_.end()) return known->second;
   std::optional<Triangle> found;

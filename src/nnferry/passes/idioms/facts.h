@@ -24,6 +24,9 @@ std::optional<Positions> positions_of(const Value& value);
 /// For indices: whether they are picked from positions, or from constants that are not negative.
 bool is_never_negative(const Value& value);
 
+/// The one axis that a reduction shrinks to size 1. Empty if there is no such axis, and for null.
+std::optional<std::int64_t> kept_axis(const Node* reduction);
+
 /// Attention masks. It remembers what it found, since all layers of a model ask about the same mask.
 class Masks {
  public:

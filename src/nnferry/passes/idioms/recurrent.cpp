@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "nnferry/graph/builder.h"
+#include "nnferry/passes/cleanup.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
 #include "nnferry/passes/rearrange.h"
@@ -27,7 +28,6 @@ std::int64_t directions_of(const Node& node) {
 }
 std::int64_t hidden_size(const Node& node) { return node.input(kR)->constant->dims().back(); }
 std::size_t state_count(const Node& node) { return node.is("LSTM") ? 2 : 1; }
-bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
 
 /// `tanh` or `relu`, if PyTorch's module has these activations.
 std::optional<std::string> nonlinearity(const Node& node) {

@@ -4,13 +4,12 @@
 
 #include "nnferry/graph/builder.h"
 #include "nnferry/graph/clone.h"
+#include "nnferry/passes/cleanup.h"
 #include "nnferry/passes/fold.h"
 #include "nnferry/passes/idioms/sizes.h"
 
 namespace nnferry::idioms {
 namespace {
-
-bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
 
 bool try_fold(Node& node) {
   try {

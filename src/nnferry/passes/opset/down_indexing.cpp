@@ -256,7 +256,7 @@ void gather_nd(Node& node) {
   const std::optional<std::int64_t> length = static_size(*tuples, -1);
   if (!length) fail("the older form needs the length of its index tuples to be known");
   const std::int64_t batch = node.attributes.integer("batch_dims", 0);
-  if (batch < 0 || *length < 1 || batch + *length > known_rank(*x)) fail("its indices do not fit its data");
+  if (batch < 0 || *length < 1 || batch > known_rank(*x) - *length) fail("its indices do not fit its data");
   Value* index = nullptr;
   for (std::int64_t axis = 0; axis < batch + *length; ++axis) {
     Value* size = size_of(b, x, axis);

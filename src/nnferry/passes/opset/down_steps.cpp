@@ -175,34 +175,45 @@ void drop_unit_dilations(Node& node) {
   if (std::ranges::count(dilations, 1) == std::ssize(dilations)) node.attributes.erase("dilations");
 }
 
-/// Says `ceil_mode` by padding the ends. Returns false where padding would be counted, or could fill a window.
-bool pad_for_ceiling(Node& node) {
-  if (node.attributes.text("auto_pad", "NOTSET") != "NOTSET" || node.attributes.has("dilations")) return false;
+/// Throws unless the numbers are small enough to be added up.
+void check_window(std::initializer_list<Ints> lists) {
+  constexpr std::int64_t kLargest = std::int64_t{1} << 55;
+  for (const Ints& list : lists) {
+    for (const std::int64_t number : list) {
+      if (number < -kLargest || number > kLargest) fail("{} is out of range for a window", number);
+    }
+  }
+}
+
+/// Says `ceil_mode` by padding the ends. Does nothing where padding would be counted, or could fill a window.
+void pad_for_ceiling(Node& node) {
+  if (node.attributes.text("auto_pad", "NOTSET") != "NOTSET" || node.attributes.has("dilations")) return;
   const auto kernel = node.attributes.require<Ints>("kernel_shape");
   const std::size_t count = kernel.size();
   const Ints strides = node.attributes.get<Ints>("strides").value_or(Ints(count, 1));
   const Ints given = node.attributes.get<Ints>("pads").value_or(Ints(2 * count, 0));
   const std::optional<Shape>& shape = node.required_input(0).type.shape;
-  if (strides.size() != count || given.size() != 2 * count || (shape && shape->size() != count + 2)) return false;
+  if (strides.size() != count || given.size() != 2 * count || (shape && shape->size() != count + 2)) return;
+  check_window({kernel, strides, given});
   Ints pads = given;
   for (std::size_t i = 0; i < count; ++i) {
-    if (strides[i] < 1) return false;
+    if (strides[i] < 1) return;
     std::int64_t extra = strides[i] - 1;
     if (const std::optional<std::int64_t> size = shape ? (*shape)[i + 2].value() : std::nullopt) {
+      check_window({Ints{*size}});
       const std::int64_t span = *size + given[i] + given[i + count] - kernel[i];
       extra = (strides[i] - (span % strides[i])) % strides[i];
       if (span + extra >= *size + given[i]) extra = 0;  // No window starts in the padding.
     }
     pads[i + count] += extra;
-    if (pads[i + count] >= kernel[i]) return false;
+    if (pads[i + count] >= kernel[i]) return;
   }
   if (pads != given && node.attributes.integer("count_include_pad", 0) != 0) {
-    if (given != Ints(2 * count, 0)) return false;
+    if (given != Ints(2 * count, 0)) return;
     node.attributes.erase("count_include_pad");
   }
   node.attributes.set("pads", pads);
   node.attributes.erase("ceil_mode");
-  return true;
 }
 
 void pool_window(Node& node) {
@@ -217,6 +228,7 @@ void pool_22(Node& node) {
   const Ints strides = node.attributes.get<Ints>("strides").value_or(Ints(kernel.size(), 1));
   const Ints pads = node.attributes.get<Ints>("pads").value_or(Ints(2 * kernel.size(), 0));
   if (strides.size() != kernel.size() || pads.size() != 2 * kernel.size()) return;
+  check_window({kernel, strides, pads});
   for (std::size_t i = 0; i < kernel.size(); ++i) {
     if (pads[i + kernel.size()] + strides[i] > kernel[i]) return pool_window(node);
   }

@@ -73,7 +73,7 @@ void note_constants(Node& node) {
 bool keeping_types(Node& node, const std::function<bool()>& change) {
   std::vector<std::pair<Use, const Value*>> results;
   for (const Value* output : node.outputs()) {
-    if (opset::is_used(output) && output->type.shape && !output->constant)
+    if (is_used(output) && output->type.shape && !output->constant)
       results.emplace_back(output->uses().front(), output);
   }
   if (!change()) return false;
@@ -183,6 +183,8 @@ class Retargeter final : public Walk {
       schema::check(node);
       if (node.is("Constant")) return type_by_twin(node, hoist_constant);
       if (node.domain.empty() && opset::steps().next(node) != nullptr) return type_old_form(node, folds);
+      // Its opset lacks the operator, so nothing has checked the operands that shapes and folding rely on.
+      if (schema::newest_opset(node.domain) && !definition_of(node)) return false;
       microsoft::infer(node);
       infer(node);
       if (!node.domain.empty()) return false;
@@ -292,7 +294,7 @@ Unused find_unused(Graph& top) {
   Unused unused;
   for_each_graph(top, [&](Graph& graph) {
     for (const Node& node : graph.nodes()) {
-      if (std::ranges::none_of(node.outputs(), opset::is_used)) unused.nodes.insert(node.origin.get());
+      if (std::ranges::none_of(node.outputs(), is_used)) unused.nodes.insert(node.origin.get());
     }
     for (const Value& value : graph.values()) {
       if (value.constant && value.uses().empty() && !value.name.empty()) unused.constants.insert(value.name);
@@ -304,7 +306,7 @@ Unused find_unused(Graph& top) {
 void remove_leftovers(Graph& graph, const Unused& kept) {
   for (Node* node = graph.last(); node != nullptr;) {
     Node* const previous = node->previous();
-    if (std::ranges::none_of(node->outputs(), opset::is_used) && !kept.nodes.contains(node->origin.get())) {
+    if (std::ranges::none_of(node->outputs(), is_used) && !kept.nodes.contains(node->origin.get())) {
       graph.erase(*node);
     } else {
       for (Graph* inner : node->subgraphs()) remove_leftovers(*inner, kept);
@@ -324,13 +326,7 @@ void retarget(Model& model, const RetargetOptions& options, Diagnostics& diagnos
   move_functions(model, options.opset);
   if (options.simplify) remove_dead_nodes(graph);
   const Unused unused = options.simplify ? Unused{} : find_unused(graph);
-  for_each_node(graph, [](const Node& node) {
-    for (Value* output : node.outputs()) {
-      if (output == nullptr) continue;
-      output->type = output->type.without_shape();
-      output->elements.reset();
-    }
-  });
+  forget_shapes(graph);
   mark_weights(graph);
   Retargeter(model, options, diagnostics).visit(graph);
   remove_leftovers(graph, unused);

@@ -45,8 +45,6 @@ bool is_given(const Value* input) {
   return input != nullptr && !(input->type.shape && product(*input->type.shape) == 0);
 }
 
-bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
-
 bool fits_float32(double number) {
   return !std::isfinite(number) ||
          (std::abs(number) <= std::numeric_limits<float>::max() && static_cast<float>(number) == number);

@@ -21,7 +21,6 @@ std::optional<Ints> constant_integers(const Value* value);
 
 /// Whether the input is there and may have elements.
 bool is_given(const Value* input);
-bool is_used(const Value* value);
 bool fits_float32(double number);
 void drop_omitted_operands(Node& node);
 

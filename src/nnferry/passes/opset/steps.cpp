@@ -12,6 +12,8 @@ namespace {
 
 Value* as_input(Node& node, const AttributeValue& value, const MovedAttribute& moved) {
   Builder b(node);
+  const bool is_real = std::holds_alternative<double>(value) || std::holds_alternative<Floats>(value);
+  if (is_real && is_integer(moved.dtype)) fail("attribute {} has the wrong type", moved.name);
   if (const auto* list = std::get_if<Ints>(&value)) return b.ints(*list);
   if (const auto* list = std::get_if<Floats>(&value))
     return b.constant(Tensor::from_floats(moved.dtype, {std::ssize(*list)}, *list));
