@@ -13,7 +13,7 @@ namespace nnferry::mxnet {
 /// The MXNet programs that `source` stands for: itself if it is one, or those in it if it is a folder. Told by content.
 std::vector<std::filesystem::path> find_programs(const std::filesystem::path& source);
 
-/// For a file or folder without a program: what it is instead, like "MXNet weights without a program; ...", if it is
+/// For a file or folder without a program: what it is instead, like "MXNet weights without a graph; ...", if it is
 /// MXNet's.
 std::optional<std::string> explain(const std::filesystem::path& source);
 

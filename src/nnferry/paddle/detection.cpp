@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "nnferry/paddle/spatial.h"
+#include "nnferry/paddle/operands.h"
 
 namespace nnferry::paddle {
 namespace {

@@ -52,7 +52,6 @@ Declaration parse_variable(std::string_view message) {
       if (part.number() != 3 && part.number() != 4) continue;
       for (Fields tensor(part.bytes()); tensor.next();) {
         if (tensor.number() == 1) type = parse_tensor_description(tensor.bytes());
-        if (tensor.number() == 2) result.variable.has_lod = tensor.integer() > 0;
       }
     }
   }

@@ -114,7 +114,7 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
     if (held.size() != 1)
       fail("its output '{}' is {}", printable(output.name), held.empty() ? "never computed" : "a list of tensors");
     Value* value = held.front();
-    if (is_complex(program.variables[output.variable].types.front()) && !is_complex(value->type) &&
+    if (std::ranges::any_of(program.variables[output.variable].types, is_complex) && !is_complex(value->type) &&
         value->producer() != nullptr) {
       translator.net().set_origin(value->producer()->origin);
       const Attributes problem{{"reason", "its complex result is an output, which ONNX cannot compute"},

@@ -17,7 +17,6 @@ namespace nnferry::paddle {
 namespace {
 
 constexpr std::int64_t kLoadedElements = std::int64_t{1} << 20;
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// Uses some values for a while, so that it follows them when folding replaces them.
 class Pins {
@@ -67,7 +66,10 @@ const Shape& dims_of(const Value* value) {
 }
 
 std::optional<std::int64_t> fixed_size(const Value* value, std::int64_t axis) {
-  return dims_of(value)[normalize_axis(axis, rank_of(value))].value();
+  constexpr std::int64_t kLargest = std::int64_t{1} << 55;
+  const std::optional<std::int64_t> size = dims_of(value)[normalize_axis(axis, rank_of(value))].value();
+  if (size && (*size > kLargest || *size < -kLargest)) fail("an operand has a size of {}", *size);
+  return size;
 }
 
 bool is_single(const Value* value) { return value->type.shape && product(*value->type.shape) == 1; }

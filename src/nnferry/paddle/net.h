@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,12 +15,16 @@
 
 namespace nnferry::paddle {
 
+/// The end of an axis, as the bound of a slice.
+inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
+
 /// These throw where the fact is not known before the model runs.
 std::int64_t rank_of(const Value* value);
 DType dtype_of(const Value* value);
 /// Valid as long as the value is.
 const Shape& dims_of(const Value* value);
-/// The size of one axis, which may be negative, if it is a fixed number.
+/// The size of one axis, which may be negative, if it is a fixed number. Throws if no tensor is so large, so that
+/// converters can add to it.
 std::optional<std::int64_t> fixed_size(const Value* value, std::int64_t axis);
 /// The elements of a constant that is small enough to load. Floats that are asked for as integers are truncated.
 std::optional<Ints> known_ints(const Value* value);

@@ -150,11 +150,6 @@ Value* Op::complex_input(std::string_view name) {
   return parts;
 }
 
-bool Op::has_lod(std::string_view name) const {
-  const Slot* slot = locate(name).slot;
-  return slot != nullptr && translator_->variable(slot->variables.front()).has_lod;
-}
-
 Ints Op::ints(std::string_view name, Ints fallback) {
   const Found found = read(name);
   if (found.attribute != nullptr) return numbers_in<std::int64_t>(*found.attribute, name);

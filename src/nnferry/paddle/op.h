@@ -40,8 +40,6 @@ class Op {
   /// ONNX computes nothing with complex numbers, so they travel as a last axis of their two parts. Only this gives such
   /// an operand, and it gives null for a real one.
   Value* complex_input(std::string_view name);
-  /// Whether the file declares that this operand joins several sequences (LoD).
-  [[nodiscard]] bool has_lod(std::string_view name) const;
 
   /// Settings that must be known when converting. Each may be an attribute of any numeric width, a constant tensor or
   /// a list of them. Without a fallback it is required. One that is computed at run time is refused.

@@ -3,7 +3,40 @@
 #include <algorithm>
 #include <tuple>
 
+#include "nnferry/graph/limits.h"
+
 namespace nnferry::paddle {
+
+Value* along_axis(Net& b, Value* list, std::int64_t axis, std::int64_t rank) {
+  Ints axes = iota(rank - normalize_axis(axis, rank));
+  axes.erase(axes.begin());
+  return b.unsqueeze(list, axes);
+}
+
+Value* input_of_rank(Op& op, std::string_view name, std::int64_t rank) {
+  Value* x = op.input(name);
+  if (rank_of(x) != rank) fail("its {} has {} axes, not {}", name, rank_of(x), rank);
+  return x;
+}
+
+Ints positive_ints(Op& op, std::string_view name, std::size_t count) {
+  Ints values = op.ints(name, Ints(count, 1));
+  if (values.size() != count) fail("it has {} {} for {} axes", values.size(), name, count);
+  for (const std::int64_t value : values) {
+    if (value < 1 || value > kLargestSetting) fail("one of its {} is {}", name, value);
+  }
+  return values;
+}
+
+std::int64_t positive_integer(Op& op, std::string_view name, std::optional<std::int64_t> fallback) {
+  const std::int64_t value = op.integer(name, fallback);
+  if (value < 1 || value > kLargestSetting) fail("its {} is {}", name, value);
+  return value;
+}
+
+Value* numbers_like(Net& b, const Value* like, const Floats& values) {
+  return b.constant(Tensor::from_floats(dtype_of(like), {std::ssize(values)}, values));
+}
 
 Values promote(Net& b, Values operands) {
   const auto standing = [](const Value* x) {
@@ -46,7 +79,10 @@ Value* with_trailing_axes(Net& b, Value* x, std::int64_t count) {
   return b.unsqueeze(x, axes);
 }
 
-Value* with_rank(Net& b, Value* x, std::int64_t rank) { return b.unsqueeze(x, iota(rank - rank_of(x))); }
+Value* with_rank(Net& b, Value* x, std::int64_t rank) {
+  if (std::cmp_greater(rank, limits::kRank)) fail("a rank of {} is above the limit of {}", rank, limits::kRank);
+  return b.unsqueeze(x, iota(rank - rank_of(x)));
+}
 
 Ints front_axes(Ints axes, const Value* x) {
   for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank_of(x));

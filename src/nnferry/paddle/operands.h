@@ -1,12 +1,32 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "nnferry/paddle/op.h"
 
 /// What the converters of several families do to their operands.
 namespace nnferry::paddle {
+
+/// Bounds the settings that converters multiply with each other.
+inline constexpr std::int64_t kLargestSetting = std::numeric_limits<std::int32_t>::max();
+
+inline constexpr std::string_view kSavedInTraining =
+    "it drops at random, since the model was saved in training mode: call eval() before saving it";
+
+/// The 1-D `list` with axes of size 1 after it, so that it lines up with `axis` in a tensor of this rank.
+Value* along_axis(Net& b, Value* list, std::int64_t axis, std::int64_t rank);
+/// Throws unless the operand `name` has this rank.
+Value* input_of_rank(Op& op, std::string_view name, std::int64_t rank);
+/// A setting with one entry from 1 to 2^31 for each of `count` axes. All are 1 if it is omitted.
+Ints positive_ints(Op& op, std::string_view name, std::size_t count);
+std::int64_t positive_integer(Op& op, std::string_view name, std::optional<std::int64_t> fallback = std::nullopt);
+/// A 1-D constant.
+Value* numbers_like(Net& b, const Value* like, const Floats& values);
 
 /// Casts tensors to their common type. Floats outrank integers and those booleans. Within a class the wider type wins,
 /// but a 0-D tensor gives way.

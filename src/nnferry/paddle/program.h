@@ -22,7 +22,6 @@ struct Variable {
   /// The recorded type: one, or one for each tensor of a PIR list. A tensor array is a sequence.
   std::vector<Type> types;
   int depth = 0;  ///< Of the block that declares it. The main block's is 0.
-  bool has_lod = false;
   bool is_read = false;
 };
 

@@ -34,10 +34,10 @@ struct Part {
     Strings* list = &inputs;
     for (const std::string& word : split(text.substr(0, brace), ": ")) {
       if (name.empty()) {
-        name = word.substr(0, word.find('('));
+        name = word;
       } else if (word == "->") {
         list = &outputs;
-      } else if (!word.starts_with('+')) {
+      } else {
         list->push_back(word);
       }
     }

@@ -1,12 +1,11 @@
 #include "nnferry/paddle/spatial.h"
 
 #include <algorithm>
-#include <limits>
+
+#include "nnferry/paddle/operands.h"
 
 namespace nnferry::paddle {
 namespace {
-
-constexpr std::int64_t kLargestSetting = std::numeric_limits<std::int32_t>::max();
 
 /// Paddle lists one padding for both ends of each axis, or the two ends axis by axis.
 Ints explicit_pads(const Ints& listed, std::size_t rank) {
@@ -50,37 +49,6 @@ Value* with_channels_first(Op& op, Net& b, Value* x, const std::function<Value*(
   if (!has_channels_last(op)) return compute(x);
   Value* y = compute(b.move_axis(x, rank_of(x) - 1, 1));
   return b.move_axis(y, 1, rank_of(y) - 1);
-}
-
-Value* along_axis(Net& b, Value* list, std::int64_t axis, std::int64_t rank) {
-  Ints axes = iota(rank - normalize_axis(axis, rank));
-  axes.erase(axes.begin());
-  return b.unsqueeze(list, axes);
-}
-
-Value* input_of_rank(Op& op, std::string_view name, std::int64_t rank) {
-  Value* x = op.input(name);
-  if (rank_of(x) != rank) fail("its {} has {} axes, not {}", name, rank_of(x), rank);
-  return x;
-}
-
-Ints positive_ints(Op& op, std::string_view name, std::size_t count) {
-  Ints values = op.ints(name, Ints(count, 1));
-  if (values.size() != count) fail("it has {} {} for {} axes", values.size(), name, count);
-  for (const std::int64_t value : values) {
-    if (value < 1 || value > kLargestSetting) fail("one of its {} is {}", name, value);
-  }
-  return values;
-}
-
-std::int64_t positive_integer(Op& op, std::string_view name, std::optional<std::int64_t> fallback) {
-  const std::int64_t value = op.integer(name, fallback);
-  if (value < 1 || value > kLargestSetting) fail("its {} is {}", name, value);
-  return value;
-}
-
-Value* numbers_like(Net& b, const Value* like, const Floats& values) {
-  return b.constant(Tensor::from_floats(dtype_of(like), {std::ssize(values)}, values));
 }
 
 Value* pad_spatial(Net& b, Value* x, const Values& pads, double fill) {

@@ -13,15 +13,6 @@ namespace nnferry::paddle {
 bool has_channels_last(Op& op);
 /// Applies `compute`, which takes and gives channels first, to `x` in the operation's `data_format`.
 Value* with_channels_first(Op& op, Net& b, Value* x, const std::function<Value*(Value*)>& compute);
-/// The 1-D `list` with axes of size 1 after it, so that it lines up with `axis` in a tensor of this rank.
-Value* along_axis(Net& b, Value* list, std::int64_t axis, std::int64_t rank);
-/// Throws unless the operand `name` has this rank.
-Value* input_of_rank(Op& op, std::string_view name, std::int64_t rank);
-/// A setting with one entry from 1 to 2^31 for each of `count` axes. All are 1 if it is omitted.
-Ints positive_ints(Op& op, std::string_view name, std::size_t count);
-std::int64_t positive_integer(Op& op, std::string_view name, std::optional<std::int64_t> fallback = std::nullopt);
-/// A 1-D constant.
-Value* numbers_like(Net& b, const Value* like, const Floats& values);
 /// `x` with the 0-D int64 `pads` around its spatial axes: all the starts, then all the ends.
 Value* pad_spatial(Net& b, Value* x, const Values& pads, double fill = 0);
 

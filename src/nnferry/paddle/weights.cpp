@@ -1,7 +1,6 @@
 #include "nnferry/paddle/weights.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "nnferry/io/file.h"
 #include "nnferry/io/sibling.h"

@@ -13,6 +13,8 @@
 namespace nnferry::mxnet::reading {
 
 Node& Emitter::append(std::string_view op, const Terms& inputs, Attributes attributes, std::size_t output_count) {
+  nodes_made_ += output_count;
+  if (nodes_made_ > limits::kExpandedNodes) fail("the model expands to more than {} nodes", limits::kExpandedNodes);
   Values values;
   for (const Term& input : inputs) values.push_back(input.value());
   return Builder(*graph_, nullptr, origin_).node(op, values, std::move(attributes), output_count);

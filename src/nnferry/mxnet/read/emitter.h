@@ -46,6 +46,7 @@ class Emitter {
   Graph* graph_;
   std::shared_ptr<const Origin> origin_;
   Symbols symbols_;
+  std::size_t nodes_made_ = 0;  ///< One counts once for each output, since a setting gives their number.
   bool is_lenient_ = false;
 };
 

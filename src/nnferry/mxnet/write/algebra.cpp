@@ -34,11 +34,16 @@ Ints axes_from(std::int64_t first, std::int64_t rank) {
   return axes;
 }
 
-Sym reduce(std::string_view op, Sym x, Ints axes, bool keeps_axes) {
-  constexpr std::int64_t kMostAxes = 5;
-  for (std::int64_t& axis : axes) axis = normalize_axis(axis, x.rank());
+Ints sorted_axes(Ints axes, std::int64_t rank) {
+  for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank);
   std::ranges::sort(axes);
   axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  return axes;
+}
+
+Sym reduce(std::string_view op, Sym x, Ints axes, bool keeps_axes) {
+  constexpr std::int64_t kMostAxes = 5;
+  axes = sorted_axes(std::move(axes), x.rank());
   while (!axes.empty()) {
     const Ints now(x.rank() > kMostAxes ? axes.end() - 1 : axes.begin(), axes.end());
     axes.resize(axes.size() - now.size());

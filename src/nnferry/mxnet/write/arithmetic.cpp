@@ -186,6 +186,12 @@ Sym absolute(const Sym& x) {
 
 Sym round_to_even(const Sym& x) { return unary("_npi_around", x); }
 
+Sym relu(const Sym& x) { return is_float(x.dtype) ? unary("relu", x) : maximum(x, 0); }
+
+Sym softplus(const Sym& x) { return relu(x) + unary("log1p", unary("exp", -absolute(x))); }
+
+Sym elu(const Sym& x, double alpha) { return where(less(x, 0), unary("expm1", x) * alpha, x); }
+
 Sym maximum(const Sym& a, const Sym& b) {
   const auto formula = [](double x, double y, double) { return std::isnan(x) || x > y ? x : y; };
   return binary({"broadcast_maximum", "_maximum_scalar", "_maximum_scalar", formula}, a, b);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "nnferry/mxnet/write/net.h"
@@ -27,6 +28,9 @@ Sym stack(Syms parts, std::int64_t axis);
 Sym flip(const Sym& x, std::int64_t axis);
 
 // Parts: slicing.cpp.
+
+/// The end of an axis, as the bound of a slice.
+inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// `count` elements from `first`, which must all be there.
 Sym narrow(const Sym& x, std::int64_t axis, std::int64_t first, std::int64_t count);
@@ -78,6 +82,9 @@ Sym floored_mod(const Sym& a, const Sym& b);
 Sym power(const Sym& a, const Sym& b);
 Sym absolute(const Sym& x);
 Sym round_to_even(const Sym& x);
+Sym relu(const Sym& x);
+Sym softplus(const Sym& x);
+Sym elu(const Sym& x, double alpha);
 /// These three pass a NaN on.
 Sym maximum(const Sym& a, const Sym& b);
 Sym minimum(const Sym& a, const Sym& b);
@@ -100,6 +107,8 @@ bool is_spellable(double number, DType dtype);
 Sym reduce(std::string_view op, Sym x, Ints axes, bool keeps_axes);
 /// The axes from `first` on.
 Ints axes_from(std::int64_t first, std::int64_t rank);
+/// Counted from the front, in rising order, and each once.
+Ints sorted_axes(Ints axes, std::int64_t rank);
 /// The first position of the largest or the smallest element, on an axis that stays with size 1.
 Sym arg_extreme(const Sym& x, std::int64_t axis, bool largest);
 Sym cumulative_sum(const Sym& x, std::int64_t axis);

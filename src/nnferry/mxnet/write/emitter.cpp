@@ -101,7 +101,7 @@ Syms Emitter::declare_inputs(const Graph& graph) {
       if (!input->type.shape) throw UnknownSize("MXNet needs the rank of its input");
       inputs.push_back(net_->input(input->name, input->type.dtype, *input->type.shape));
     } catch (const Error& error) {
-      lacks_[input] = {error.what(), dynamic_cast<const UnknownSize*>(&error) != nullptr};
+      lacks_[input] = Lack::of(error);
     }
   }
   for (auto declared = inputs.begin(); const Value* input : graph.inputs) {
@@ -129,15 +129,14 @@ void Emitter::declare_outputs(Graph& graph, const Syms& inputs) {
     if (output == nullptr) fail("an output of the model is never computed");
     net_->set_scope(graph.ports()[slot].name);
     try {
-      if (const auto lack = lacks_.find(output); lack != lacks_.end()) fail_lacking(*output);
+      if (lacks_.contains(output)) fail_lacking(*output);
       check_port(output->type);
       results.push_back(tensor(*output));
     } catch (const Error& error) {
       Node port(graph, "", "output");
       port.origin = std::make_shared<Origin>(
           Origin{.name = graph.ports()[slot].name, .op = "output", .version = static_cast<int>(slot)});
-      report(output->producer() != nullptr ? *output->producer() : port,
-             {error.what(), dynamic_cast<const UnknownSize*>(&error) != nullptr});
+      report(output->producer() != nullptr ? *output->producer() : port, Lack::of(error));
     }
   }
   if (!diagnostics_->empty()) return;
@@ -171,7 +170,7 @@ void Emitter::emit(Node& node) {
     (*convert)(op);
     op.check_finished();
   } catch (const Error& error) {
-    give_up(node, {error.what(), dynamic_cast<const UnknownSize*>(&error) != nullptr});
+    give_up(node, Lack::of(error));
   }
 }
 

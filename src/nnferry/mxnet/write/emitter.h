@@ -51,6 +51,8 @@ class Emitter {
   struct Lack {
     std::string reason;  ///< Empty if the cause was reported.
     bool of_size = false;
+
+    static Lack of(const Error& error) { return {error.what(), dynamic_cast<const UnknownSize*>(&error) != nullptr}; }
   };
 
   void emit(Node& node);

@@ -96,7 +96,7 @@ Value* logit(Op& op, Net& b, Value* x) {
 
 Value* maxout(Op& op, Net& b, Value* x) {
   const std::int64_t axis = op.axis("axis", x, 1);
-  const std::int64_t groups = op.integer("groups");
+  const std::int64_t groups = positive_integer(op, "groups");
   Value* halves = b.int_list({b.div(b.size(x, axis), b.integer(groups)), b.integer(groups)});
   return b.reduce("ReduceMax", b.reshape(x, b.concat({b.shape(x, 0, axis), halves, b.shape(x, axis + 1)})), {axis + 1});
 }

@@ -1,3 +1,4 @@
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/spatial.h"
 

@@ -11,8 +11,6 @@
 namespace nnferry::paddle {
 namespace {
 
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
-
 /// What a slice takes of one axis, in ONNX's terms. The bounds are 0-D.
 struct Cut {
   std::int64_t axis;

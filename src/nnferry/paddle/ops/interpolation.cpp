@@ -66,7 +66,7 @@ bool has_sure_size(const Axis& axis) {
   const std::optional<Ints> from = known_ints(axis.from);
   if (!from || !axis.known_scale()) return false;
   const double product = static_cast<double>(from->front()) * static_cast<float>(axis.known_scale().value_or(0));
-  return axis.result() == static_cast<std::int64_t>(product) &&
+  return std::abs(product) < 0x1p62 && axis.result() == static_cast<std::int64_t>(product) &&
          axis.result() == static_cast<std::int64_t>(static_cast<float>(product));
 }
 

@@ -2,18 +2,14 @@
 
 #include <limits>
 
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
-#include "nnferry/paddle/spatial.h"
 
 namespace nnferry::paddle {
 namespace {
 
-constexpr std::string_view kSavedInTraining =
-    "it drops at random, since the model was saved in training mode: call eval() before saving it";
-
 Results convert_embedding(Op& op, Net& b) {
-  op.ignore({"sparse", "is_sparse", "is_distributed", "remote_prefetch", "trainer_id", "slot", "height_sections",
-             "epmap", "table_names", "entry", "entry_config", "table_class", "grad_inplace"});
+  op.ignore({"sparse", "entry", "entry_config", "table_class", "grad_inplace"});
   Value* ids = op.input("x");
   if (op.type() == "lookup_table") ids = b.squeeze(ids, {-1});
   if (dtype_of(ids) != DType::Int32) ids = b.cast(ids, DType::Int64);
@@ -64,7 +60,7 @@ Value* hide_later_keys(Net& b, Value* scores) {
 
 /// Its operands are [batch, sequence, heads, size].
 Results convert_flash_attention(Op& op, Net& b) {
-  op.ignore({"fixed_seed_offset", "return_softmax", "rng_name"});
+  op.ignore({"fixed_seed_offset", "return_softmax"});
   if (op.real("dropout", 0) != 0 && !op.flag("is_test")) fail("{}", kSavedInTraining);
   Value* query = input_of_rank(op, "q", 4);
   const auto by_heads = [&](std::string_view name, const Ints& order) {

@@ -1,7 +1,6 @@
 // Matrix products and linear algebra.
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "nnferry/paddle/operands.h"
@@ -9,8 +8,6 @@
 
 namespace nnferry::paddle {
 namespace {
-
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 Value* times(Net& b, Value* x, Value* y) { return b.op("MatMul", promote(b, {x, y})); }
 /// A vector stays as it is.
@@ -32,7 +29,7 @@ Value* flattening_matmul(Op& op, Net& b) {
   const std::int64_t x_axes = op.integer("x_num_col_dims", 1);
   const std::int64_t y_axes = op.integer("y_num_col_dims", 1);
   Value* product = times(b, b.flatten(x, x_axes), rank_of(y) == 2 ? y : b.op("Flatten", {y}, {{"axis", y_axes}}));
-  return rank_of(y) == y_axes + 1 ? product
+  return rank_of(y) - 1 == y_axes ? product
                                   : b.reshape_exactly(product, b.concat({b.shape(x, 0, x_axes), b.shape(y, y_axes)}));
 }
 

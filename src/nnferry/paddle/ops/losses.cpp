@@ -1,5 +1,4 @@
 #include "nnferry/paddle/registry.h"
-#include "nnferry/paddle/spatial.h"
 
 namespace nnferry::paddle {
 namespace {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/spatial.h"
 

@@ -1,5 +1,6 @@
 // Operators that pad an image, move its elements about, or sample it.
 
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/spatial.h"
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/spatial.h"
 

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "nnferry/graph/views.h"
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
-#include "nnferry/paddle/spatial.h"
 
 namespace nnferry::paddle {
 namespace {
@@ -85,8 +85,10 @@ Value* convert_on(Net& b, std::string_view name, Value* x, const Grid& grid) {
     step = b.constant(Tensor::from_floats(dtype_of(step), step->type.static_dims().value_or(Ints{}), steps));
   }
   const std::optional<Ints> dims = step->type.static_dims();
-  Value* zero = dims ? b.constant(Tensor::from_ints(DType::Int8, *dims, Ints(element_count(*dims))))
-                     : b.full(b.shape(step), b.scalar(DType::Int8, 0));
+  constexpr std::int64_t kMostListed = 1 << 20;
+  const bool is_listed = dims && (step->constant || element_count(*dims) <= kMostListed);
+  Value* zero = is_listed ? b.constant(Tensor::from_ints(DType::Int8, *dims, Ints(element_count(*dims))))
+                          : b.full(b.shape(step), b.scalar(DType::Int8, 0));
   return b.op(name, {x, step, zero}, rank_of(step) == 0 ? Attributes{} : Attributes{{"axis", grid.axis}});
 }
 

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "nnferry/graph/views.h"
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
-#include "nnferry/paddle/spatial.h"
 
 namespace nnferry::paddle {
 namespace {
@@ -55,8 +55,7 @@ Results convert_rnn(Op& op, Net& b) {
   const std::int64_t directions = op.flag("is_bidirec") ? 2 : 1;
   const std::int64_t layers = positive_integer(op, "num_layers", 1);
   const std::int64_t hidden = positive_integer(op, "hidden_size");
-  if (op.real("dropout_prob", 0) != 0 && layers > 1 && !op.flag("is_test", true))
-    fail("it drops at random, since the model was saved in training mode: call eval() before saving it");
+  if (op.real("dropout_prob", 0) != 0 && layers > 1 && !op.flag("is_test", true)) fail("{}", kSavedInTraining);
   Cell cell = cell_of(op.text("mode", "LSTM"), directions);
   cell.attributes.set("hidden_size", hidden);
   if (directions == 2) cell.attributes.set("direction", std::string("bidirectional"));
@@ -101,7 +100,9 @@ Value* activate(Op& op, Net& b, std::string_view name, std::int64_t fallback, Va
 /// One step. The weight's memory holds the matrix of both gates, and then that of the candidate.
 Results convert_gru_unit(Op& op, Net& b) {
   Value* before = input_of_rank(op, "HiddenPrev", 2);
+  constexpr std::int64_t kWidest = 1 << 30;
   const std::int64_t size = fixed_size(op.input("Weight"), 0).value_or(0);
+  if (size > kWidest) fail("its weight is too large");
   if (size < 1 || fixed_size(op.input("Weight"), 1) != 3 * size) fail("its weight is not [size, 3 * size]");
   Value* weight = b.flatten(op.input("Weight"));
   Value* x = op.has("Bias") ? b.add(op.input("Input"), op.input("Bias")) : op.input("Input");

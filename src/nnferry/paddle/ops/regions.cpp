@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "nnferry/paddle/detection.h"
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
-#include "nnferry/paddle/spatial.h"
 
 namespace nnferry::paddle {
 namespace {

@@ -1,7 +1,6 @@
 // Operators that write at computed positions.
 
 #include <algorithm>
-#include <limits>
 #include <set>
 
 #include "nnferry/paddle/operands.h"
@@ -18,7 +17,7 @@ Value* scatter_nd(Net& b, Value* x, Value* index, Value* updates, bool adds) {
 /// The position of the last occurrence of each distinct row. ONNX leaves it open which of several writes wins.
 Value* last_occurrences(Net& b, Value* rows) {
   const Values ordered = sorted(b, rows, 0);
-  Value* following = b.slice(b.concat({ordered[0], b.ints({-1})}), 0, 1, std::numeric_limits<std::int64_t>::max());
+  Value* following = b.slice(b.concat({ordered[0], b.ints({-1})}), 0, 1, kEnd);
   return b.op("Compress", {ordered[1], b.op("Not", {b.op("Equal", {ordered[0], following})})}, {{"axis", 0}});
 }
 

@@ -1,7 +1,6 @@
 // Operators that move elements without choosing among them.
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "nnferry/paddle/operands.h"
@@ -9,8 +8,6 @@
 
 namespace nnferry::paddle {
 namespace {
-
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 std::int64_t length_of(const Value* list) {
   const std::optional<std::int64_t> length = fixed_size(list, 0);
@@ -89,7 +86,8 @@ Values unstack(Op& op, Net& b) {
   Value* x = op.input("x");
   const std::int64_t axis = op.axis("axis", x, 0);
   Values parts;
-  while (parts.size() < op.count("out")) parts.push_back(b.gather(x, b.integer(std::ssize(parts)), axis));
+  const std::size_t count = op.count("out");
+  while (parts.size() < count) parts.push_back(b.gather(x, b.integer(std::ssize(parts)), axis));
   return parts;
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "nnferry/paddle/detection.h"
+#include "nnferry/paddle/operands.h"
 #include "nnferry/paddle/registry.h"
-#include "nnferry/paddle/spatial.h"
 
 namespace nnferry::paddle {
 namespace {

@@ -5,12 +5,6 @@
 namespace nnferry::mxnet::writing {
 namespace {
 
-Sym relu(const Sym& x) { return is_float(x.dtype) ? unary("relu", x) : maximum(x, 0); }
-
-Sym softplus(const Sym& x) { return relu(x) + unary("log1p", unary("exp", -absolute(x))); }
-
-Sym elu(const Sym& x, double alpha) { return where(less(x, 0), unary("expm1", x) * alpha, x); }
-
 /// ONNX's function body for float16, which rounds after each step.
 Sym half_softmax(const Sym& x, std::int64_t axis) {
   const auto rounded = [](const Sym& y) { return cast(cast(y, DType::Float16), y.dtype); };

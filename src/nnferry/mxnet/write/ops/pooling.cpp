@@ -8,7 +8,6 @@
 namespace nnferry::mxnet::writing {
 namespace {
 
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 constexpr std::int64_t kMostTaps = 4096;  ///< Of one axis, where each is a node.
 
 /// A window whose `pads` take in what `ceil_mode` adds, so that its size is always rounded down.

@@ -30,9 +30,9 @@ Activation read_activation(const std::string& name, Floats& alphas, Floats& beta
   using X = const Sym&;
   if (name == "relu" || name == "tanh" || name == "sigmoid" || name == "softsign")
     return [name](X x) { return unary(name, x); };
-  if (name == "softplus") return [](X x) { return unary("relu", x) + unary("log1p", unary("exp", -absolute(x))); };
+  if (name == "softplus") return softplus;
   const double a = next(alphas, name == "leakyrelu" ? 0.01F : (name == "hardsigmoid" ? 0.2F : 1));
-  if (name == "elu") return [a](X x) { return where(less(x, 0), unary("expm1", x) * a, x); };
+  if (name == "elu") return [a](X x) { return elu(x, a); };
   if (name == "leakyrelu") return [a](X x) { return where(less(x, 0), x * a, x); };
   if (name == "thresholdedrelu") return [a](X x) { return where(greater(x, a), x, 0); };
   const double b = next(betas, name == "affine" ? 0 : (name == "hardsigmoid" ? 0.5F : 1));

@@ -1,14 +1,11 @@
 // Operators that read parts of a tensor, or add to its ends.
 
 #include <algorithm>
-#include <limits>
 
 #include "nnferry/mxnet/write/op.h"
 
 namespace nnferry::mxnet::writing {
 namespace {
-
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// A slice whose bounds are made from free sizes. Where they leave the axis, MXNet fails when it binds the graph.
 Sym slice_by_sizes(const Sym& x, std::int64_t axis, const Dim& start, const Dim& end) {
@@ -84,8 +81,9 @@ void convert_gather_nd(Op& op) {
   const Sym x = op.input(0);
   const Sym tuples = op.input(1);
   const std::int64_t batch = op.integer("batch_dims", 0);
-  const std::int64_t depth = batch + fixed(tuples.size(-1));
-  if (batch < 0 || batch >= tuples.rank() || depth > x.rank()) fail("its indices do not fit its data");
+  const std::int64_t width = fixed(tuples.size(-1));
+  if (batch < 0 || batch >= tuples.rank() || batch + width > x.rank()) fail("its indices do not fit its data");
+  const std::int64_t depth = batch + width;
   Sym index = size_value(op.net(), 0);
   for (std::int64_t axis = 0; axis < depth; ++axis) {
     const Sym own = axis < batch ? along(positions(op.net(), tuples.size(axis)), axis, tuples.rank() - 1)

@@ -10,13 +10,6 @@
 namespace nnferry::mxnet::writing {
 namespace {
 
-Ints sorted_axes(Ints axes, std::int64_t rank) {
-  for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank);
-  std::ranges::sort(axes);
-  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
-  return axes;
-}
-
 void convert_reshape(Op& op) {
   const Sym x = op.input();
   const bool zero_copies = !op.flag("allowzero");
