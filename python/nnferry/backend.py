@@ -5,25 +5,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from onnx.backend import base
 
 from nnferry.files import export, inspect
 from nnferry.packages import forget_package, import_package
+from nnferry.protos import fed_inputs, type_of
 from nnferry.values import to_numpy, to_torch
-
-
-def _torch_device(device: str) -> torch.device:
-    return torch.device(device.lower())
 
 
 class PreparedModel(base.BackendRep):
     """A converted model. `module` is its `nn.Module`."""
 
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
-        self._device = _torch_device(device)
+        self._device = torch.device(device.lower())
         with tempfile.TemporaryDirectory(prefix="nnferry-") as folder:
             source = Path(folder, "model.onnx")
             source.write_bytes(model.SerializeToString())
@@ -31,9 +27,7 @@ class PreparedModel(base.BackendRep):
             package = import_package(Path(folder, "package"))
             self.module: torch.nn.Module = package.load(self._device)
             forget_package(package)
-        constants = {tensor.name for tensor in model.graph.initializer}
-        constants |= {tensor.values.name for tensor in model.graph.sparse_initializer}
-        self._inputs = [each.name for each in model.graph.input if each.name not in constants]
+        self._inputs = [each.name for each in fed_inputs(model)]
         self._outputs = list(model.graph.output)
 
     def _place(self, value: Any) -> Any:
@@ -53,15 +47,6 @@ class PreparedModel(base.BackendRep):
             results = (results,)
         values = [to_numpy(value, each.type) for value, each in zip(results, self._outputs, strict=True)]
         return base.namedtupledict("Outputs", [each.name for each in self._outputs])(*values)
-
-
-def _type_of(value: Any) -> onnx.TypeProto:
-    if isinstance(value, list):
-        item = _type_of(value[0])
-        item.tensor_type.ClearField("shape")
-        return onnx.helper.make_sequence_type_proto(item)
-    array = np.asarray(value)
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
 class Backend(base.Backend):
@@ -85,7 +70,7 @@ class Backend(base.Backend):
         graph = onnx.helper.make_graph(
             [node],
             "node",
-            [onnx.helper.make_value_info(name, _type_of(value)) for name, value in inputs.items()],
+            [onnx.helper.make_value_info(name, type_of(value, name)) for name, value in inputs.items()],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
         newest = onnx.defs.C.schema_version_map().get(node.domain, (1, 1))[1]

@@ -12,14 +12,15 @@ Target = Literal["torch", "onnx", "mxnet"]
 Inputs = Mapping[str, Sequence[int | str]] | Iterable[str]
 
 
-def _as_list(names: Iterable[str]) -> list[str]:
+def as_list(names: Iterable[str]) -> list[str]:
+    """A lone string is one name, and not its letters."""
     return [names] if isinstance(names, str) else list(names)
 
 
 def _input_specs(inputs: Inputs) -> list[str]:
     if isinstance(inputs, Mapping):
         return [f"{name}:{','.join(map(str, dims))}" for name, dims in inputs.items()]
-    return _as_list(inputs)
+    return as_list(inputs)
 
 
 def _options(
@@ -32,7 +33,7 @@ def _options(
     options = _native.Options()
     if to is not None:
         options.set_target(to)
-    options.weights, options.inputs, options.outputs = weights, _input_specs(inputs), _as_list(outputs)
+    options.weights, options.inputs, options.outputs = weights, _input_specs(inputs), as_list(outputs)
     options.renamed_ops = dict(renamed_ops or {})
     return options
 

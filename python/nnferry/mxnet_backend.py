@@ -25,6 +25,7 @@ from onnx.backend import base
 from nnferry import mxnet_worker
 from nnferry.errors import Refusal
 from nnferry.files import export, inspect
+from nnferry.protos import fed_inputs
 
 Loader = Literal["checkpoint", "gluon"]
 
@@ -120,9 +121,7 @@ class PreparedModel(base.BackendRep):
         source = self.prefix.with_suffix(".onnx")
         source.write_bytes(model.SerializeToString())
         export(source, self.prefix, "mxnet")
-        constants = {tensor.name for tensor in model.graph.initializer}
-        constants |= {tensor.values.name for tensor in model.graph.sparse_initializer}
-        self._inputs = [each.name for each in model.graph.input if each.name not in constants]
+        self._inputs = [each.name for each in fed_inputs(model)]
         self._outputs = [each.name for each in model.graph.output]
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 import torch
 
+from nnferry.protos import as_strings
+
 
 def to_torch(value: Any) -> Any:
     """Tensors become torch's, of the type that holds their elements. Strings stay in arrays."""
@@ -18,8 +20,7 @@ def to_torch(value: Any) -> Any:
     array = np.array(value, order="C")
     name = array.dtype.name
     if array.dtype.kind in "OSU":
-        texts = [text.decode() if isinstance(text, bytes) else str(text) for text in array.flat]
-        return np.array(texts, dtype=object).reshape(array.shape)
+        return as_strings(array)
     if name in ("int4", "int2", "uint4", "uint2"):
         return torch.from_numpy(array.astype(f"{name[:-1]}8"))
     if name.startswith(("float4_", "float6_")):

@@ -23,27 +23,12 @@ class InvalidCase(Error, ValueError):
     """The arguments of `expect` make no case."""
 
 
-def _type_of(value: Any, name: str) -> onnx.TypeProto:
-    import numpy as np
-    from onnx import TensorProto, helper
-
-    if value is None or (isinstance(value, list) and not value):
-        raise InvalidCase(f"{name!r} is empty, so its type has to be given")
-    if isinstance(value, list):
-        item = _type_of(value[0], name)
-        if item.HasField("tensor_type"):
-            item.tensor_type.ClearField("shape")
-        return helper.make_sequence_type_proto(item)
-    if isinstance(value, TensorProto):
-        return helper.make_tensor_type_proto(value.data_type, value.dims)
-    array = np.asarray(value)
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
-
 def _declare(
     names: Iterable[str], values: Sequence[Any], types: Sequence[onnx.TypeProto | None] | None, what: str
 ) -> list[onnx.ValueInfoProto]:
     from onnx import helper
+
+    from nnferry.protos import type_of
 
     present = list(dict.fromkeys(filter(None, names)))
     types = [None] * len(values) if types is None else types
@@ -51,10 +36,13 @@ def _declare(
         raise InvalidCase(f"the node has {len(present)} {what}s, but {len(values)} are given")
     if len(types) != len(values):
         raise InvalidCase(f"there are {len(types)} types for {len(values)} {what}s")
-    return [
-        helper.make_value_info(name, _type_of(value, name) if given is None else given)
-        for name, value, given in zip(present, values, types, strict=True)
-    ]
+    try:
+        return [
+            helper.make_value_info(name, type_of(value, name) if given is None else given)
+            for name, value, given in zip(present, values, types, strict=True)
+        ]
+    except Error as error:
+        raise InvalidCase(str(error)) from None
 
 
 def _decode(messages: list[bytes], infos: Iterable[onnx.ValueInfoProto]) -> list[Any]:

@@ -9,15 +9,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nnferry.errors import Error
+from nnferry.text import printable
 
 if TYPE_CHECKING:
     from nnferry.cases.layout import Outcome
 
 _LISTED_FAILURES = 20
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _report(outcomes: Sequence["Outcome"], columns: Sequence[str], as_json: bool, **heading: object) -> None:
@@ -31,7 +28,7 @@ def _report(outcomes: Sequence["Outcome"], columns: Sequence[str], as_json: bool
         return
     columns = [column for column in columns if column != "unreadable" or total[column]]
     named = [*counts.items(), ("total", total)]
-    rows = [["operator", *columns], *([_printable(name), *(str(row[c]) for c in columns)] for name, row in named)]
+    rows = [["operator", *columns], *([printable(name), *(str(row[c]) for c in columns)] for name, row in named)]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     for name, *cells in rows:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
@@ -57,7 +54,7 @@ def _run(arguments: argparse.Namespace) -> int:
     sys.stdout.flush()
     failures = [each for each in outcomes if each.status not in ("pass", "refused")]
     for each in failures[:_LISTED_FAILURES]:
-        print(_printable(f"{each.name}: {each.status}: {each.reason}"), file=sys.stderr)
+        print(printable(f"{each.name}: {each.status}: {each.reason}"), file=sys.stderr)
     if len(failures) > _LISTED_FAILURES:
         print(f"... and {len(failures) - _LISTED_FAILURES} more, which --json lists", file=sys.stderr)
     return 1 if failures else 0
@@ -81,7 +78,7 @@ def main() -> int:
     except ModuleNotFoundError as error:
         print(f"error: {error}. Install what cases need with: pip install onnx onnxruntime", file=sys.stderr)
     except (Error, OSError) as error:
-        print(f"error: {_printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 1

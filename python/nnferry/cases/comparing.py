@@ -7,6 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 
+from nnferry.protos import as_strings
+
 Array = npt.NDArray[Any]
 
 
@@ -19,10 +21,7 @@ def plain(value: Any) -> Any:
     if value is None:
         return None
     array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    if array.dtype.kind not in "OSU":
-        return array
-    texts = [text.decode() if isinstance(text, bytes) else str(text) for text in array.flat]
-    return np.array(texts, dtype=object).reshape(array.shape)
+    return as_strings(array) if array.dtype.kind in "OSU" else array
 
 
 def arrays_in(value: Any) -> Iterator[Array]:

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from nnferry.cases.comparing import plain
-from nnferry.cases.layout import fed_inputs
 from nnferry.cases.worker import describe
 from nnferry.errors import Error
+from nnferry.protos import fed_inputs
 
 Run = Callable[[list[Any]], Any]
 Verdict = list[list[Any]] | str

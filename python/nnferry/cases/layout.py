@@ -10,6 +10,7 @@ import onnx
 from onnx import numpy_helper
 
 from nnferry.errors import Error
+from nnferry.protos import fed_inputs
 
 DEFAULT_RTOL = 1e-3
 DEFAULT_ATOL = 1e-7
@@ -32,13 +33,6 @@ class Outcome:
     operator: str
     status: str
     reason: str
-
-
-def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The graph's inputs, less those that are initializers."""
-    constants = {tensor.name for tensor in model.graph.initializer}
-    constants |= {tensor.values.name for tensor in model.graph.sparse_initializer}
-    return [each for each in model.graph.input if each.name not in constants]
 
 
 def decode(message: bytes, declared: onnx.TypeProto, folder: str = "") -> Any:

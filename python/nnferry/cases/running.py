@@ -17,6 +17,7 @@ from nnferry.cases.comparing import difference
 from nnferry.cases.layout import DEFAULT_ATOL, DEFAULT_RTOL, Outcome, StoredCase, find_cases, read_case, read_notes
 from nnferry.cases.worker import Lost, Worker, describe
 from nnferry.errors import Error, Refusal
+from nnferry.files import as_list
 
 STATUSES = ("pass", "refused", "wrong", "crashed", "unreadable")
 
@@ -119,7 +120,7 @@ def operator_of(folder: Path) -> str:
 
 def run(folder: str | PathLike[str], backend: str, ops: Iterable[str] = (), timeout: float = 60) -> list[Outcome]:
     """Runs the cases in `folder`, or those of `ops`. One over which the backend dies or hangs has `crashed`."""
-    wanted = {ops} if isinstance(ops, str) else set(ops)
+    wanted = set(as_list(ops))
     cases = [(each, operator_of(each)) for each in find_cases(Path(folder).absolute())]
     if missing := wanted - {operator for _, operator in cases}:
         raise Error(f"{folder} holds no case of {min(missing)}")

@@ -11,7 +11,7 @@ import onnxruntime
 from onnx import TensorProto, numpy_helper
 from onnx.backend import base
 
-from nnferry.cases.layout import fed_inputs
+from nnferry.protos import fed_inputs
 
 onnxruntime.set_default_logger_severity(4)
 

@@ -1,7 +1,6 @@
 """`nnferry cases sweep`: has the judges answer the cases that the library draws, and writes them."""
 
 import collections
-import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from os import PathLike
@@ -17,6 +16,7 @@ from nnferry.cases.judges import Verdict
 from nnferry.cases.layout import Outcome, StoredCase, decode, read_notes, write_case
 from nnferry.cases.worker import Lost, Worker
 from nnferry.errors import Error
+from nnferry.files import as_list
 
 KINDS = ("agreed", "differ", "onnxruntime", "reference", "unjudged")
 """Both judges give one answer; each gives its own; only that one runs the case; neither does."""
@@ -118,7 +118,7 @@ def _publish(case: StoredCase, destination: Path) -> None:
 def _indices(counts: collections.Counter[str], count: int) -> Iterator[int]:
     """Goes on until `counts`, which the caller keeps up, shows enough agreed cases or no hope of them."""
     last_success = agreed = 0
-    for index in itertools.islice(itertools.count(), _PATIENCE + _DRAWS_PER_CASE * count):
+    for index in range(_PATIENCE + _DRAWS_PER_CASE * count):
         if counts["agreed"] > agreed:
             last_success, agreed = index, counts["agreed"]
         if agreed == count or index - last_success == _PATIENCE:
@@ -139,7 +139,7 @@ def sweep(
     Up to as many of each other kind go to `apart/KIND/NAME`. Returns each case that was drawn, with one of KINDS.
     """
     known = operators()
-    ops = list(dict.fromkeys([ops] if isinstance(ops, str) else ops)) or known
+    ops = list(dict.fromkeys(as_list(ops))) or known
     if unknown := [op for op in ops if op not in known]:
         raise Error(f"{unknown[0]} is not an operator of ONNX's default domain with a deterministic answer")
     folders = {} if apart is None else {kind: Path(apart, kind) for kind in KINDS}

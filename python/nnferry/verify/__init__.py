@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from nnferry.files import as_list
 from nnferry.verify.frameworks import require
 from nnferry.verify.report import Difference, Divergence, Place, Report, Run
 from nnferry.verify.request import Request
@@ -43,8 +44,8 @@ def verify(
         source=Path(src),
         out=Path(out),
         values=values if values is None or isinstance(values, Mapping) else Path(values),
-        inputs=[inputs] if isinstance(inputs, str) else list(inputs),
-        outputs=[outputs] if isinstance(outputs, str) else list(outputs),
+        inputs=as_list(inputs),
+        outputs=as_list(outputs),
         weights=Path(weights) if weights else None,
         dynamic_batch=dynamic_batch,
         seed=seed,

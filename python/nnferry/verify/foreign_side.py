@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from nnferry.errors import Error
+from nnferry.text import one_line
 from nnferry.verify.frameworks import pip_command
-from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, one_line, trace_graph
+from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, trace_graph
 
 _TITLES = {"paddle": "Paddle", "mxnet": "MXNet"}
 _REQUIREMENTS = {"paddle": ["paddlepaddle", "setuptools"], "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"]}

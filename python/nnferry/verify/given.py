@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnferry.errors import Error
+from nnferry.text import one_line
 from nnferry.verify.compare import describe, is_float
 from nnferry.verify.outline import Input
 from nnferry.verify.seeding import numpy_type
-from nnferry.verify.side import Feeds, one_line
+from nnferry.verify.side import Feeds
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

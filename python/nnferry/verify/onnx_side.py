@@ -10,7 +10,8 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 from nnferry.errors import Error
-from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, one_line, trace_graph
+from nnferry.text import one_line
+from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, trace_graph
 
 _NUMBERS = ["bool", "float", "float16", "double", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
 _PLAIN_TYPES = {f"tensor({name})" for name in [*_NUMBERS, "string"]}

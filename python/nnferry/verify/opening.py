@@ -113,11 +113,15 @@ def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
     return stack.enter_context(side)
 
 
+def _open_package(folder: Path, source: Outline) -> Side:
+    from nnferry.verify.torch_side import TorchSide
+
+    return TorchSide(folder, [each.name for each in source.inputs], source.outputs)
+
+
 def open_result(request: Request, target: Target, source: Outline, stack: ExitStack) -> Side:
     if target.format == "torch":
-        from nnferry.verify.torch_side import TorchSide
-
-        return TorchSide(Path(target.files[0]), [each.name for each in source.inputs], source.outputs)
+        return _open_package(Path(target.files[0]), source)
     if target.format == "onnx":
         from nnferry.verify.onnx_side import OnnxSide
 
@@ -138,9 +142,7 @@ def _check_count(count: int, source: Outline) -> None:
 
 def convert_afresh(request: Request, source: Outline, folder: Path) -> Side | None:
     """The package as it was before any edits, if it needs no options that `verify` lacks."""
-    from nnferry.verify.torch_side import TorchSide
-
     with suppress(Error):
         export(request.source, folder, "torch", weights=request.weights, inputs=request.inputs, outputs=request.outputs)
-        return TorchSide(folder, [each.name for each in source.inputs], source.outputs)
+        return _open_package(folder, source)
     return None

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass, field
 
-
-def printable(text: str) -> str:
-    """Text from a model, made safe for one line of a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+from nnferry.text import printable
 
 
 @dataclass(frozen=True)

@@ -68,8 +68,3 @@ def trace_graph(
             numbers[name] = len(steps)
             steps.append(Step(name, node.op, parents, digest(values(name)), Place(layer=node.name or name)))
     return Trace(steps, [numbers.get(name) for name in outputs])
-
-
-def one_line(error: BaseException | str) -> str:
-    text = " ".join(str(error).split())
-    return text if len(text) <= 600 else f"{text[:300]} ... {text[-300:]}"

@@ -17,9 +17,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from nnferry.errors import Error
 from nnferry.packages import forget_package, import_package
+from nnferry.text import one_line
 from nnferry.verify.compare import Array, is_native
 from nnferry.verify.report import Place
-from nnferry.verify.side import Digest, Feeds, RunFailed, Step, Trace, one_line
+from nnferry.verify.side import Digest, Feeds, RunFailed, Step, Trace
 
 _HELPERS = "ops.py"
 _Listener = Callable[[str, list[torch.Tensor], torch.Tensor], None]
