@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/casts.h"
 #include "bindings/parts.h"
 #include "nnferry/cases/family.h"
 
@@ -15,18 +16,10 @@ namespace {
 
 using cases::Case;
 
-nb::bytes bytes_of(const std::string& data) { return nb::bytes(data.data(), data.size()); }
-
-nb::list list_of(const std::vector<std::string>& messages) {
-  nb::list list;
-  for (const std::string& message : messages) list.append(bytes_of(message));
-  return list;
-}
-
 nb::list data_sets_of(const Case& each) {
   nb::list sets;
   for (const cases::DataSet& set : each.data_sets)
-    sets.append(nb::make_tuple(list_of(set.inputs), list_of(set.outputs)));
+    sets.append(nb::make_tuple(messages_of(set.inputs), messages_of(set.outputs)));
   return sets;
 }
 

@@ -1,5 +1,4 @@
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -8,10 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/parts.h"
-#include "nnferry/load.h"
 #include "nnferry/nnferry.h"
-#include "nnferry/onnx/reader.h"
-#include "nnferry/torch/in_memory.h"
 
 namespace nb = nanobind;
 
@@ -19,7 +15,6 @@ namespace nnferry {
 namespace {
 
 using Path = std::filesystem::path;
-using Names = std::vector<std::string>;
 
 void export_model(const Path& source, const Path& out, Options options) {
   options.on_progress = [](const Progress& progress) {
@@ -49,65 +44,6 @@ void add_options(nb::module_& module) {
       .def_rw("flat", &Options::flat)
       .def_rw("onnx", &Options::onnx)
       .def_rw("force", &Options::force);
-}
-
-/// A model's names are any bytes. This reads them as the generated code's literals do.
-nb::tuple texts_of(const Names& names) {
-  nb::list texts;
-  for (const std::string& name : names)
-    texts.append(nb::bytes(name.data(), name.size()).attr("decode")("utf-8", "surrogateescape"));
-  return nb::tuple(texts);
-}
-
-nb::dict describe(const pytorch::InMemory& module) {
-  const auto pair_of = [](const pytorch::SourceNames& names) {
-    return nb::make_tuple(texts_of(names.inputs), texts_of(names.outputs));
-  };
-  nb::dict layers;
-  for (const auto& [name, names] : module.layers) layers[name.c_str()] = pair_of(names);
-  nb::list statements;
-  for (const pytorch::SourceNames& names : module.statements) statements.append(pair_of(names));
-  nb::dict ties;
-  for (const pytorch::Tie& tie : module.ties) ties[tie.key.c_str()] = tie.stored_key;
-  nb::dict paths;
-  for (const auto& [name, path] : module.paths) paths[name.c_str()] = path;
-  nb::dict result;
-  result["model"] = module.model;
-  result["ops"] = module.ops;
-  result["inputs"] = texts_of(module.inputs);
-  result["aliases"] = module.aliases;
-  result["tensors"] = module.tensors;
-  result["ties"] = ties;
-  result["paths"] = paths;
-  result["layers"] = layers;
-  result["statements"] = statements;
-  return result;
-}
-
-/// `source` is a path, or the bytes of an ONNX model.
-nb::dict translate_model(const nb::object& source, const Names& custom_ops) {
-  Bytes bytes;
-  Path path;
-  if (nb::isinstance<nb::bytes>(source)) {
-    const auto data = nb::borrow<nb::bytes>(source);
-    bytes = owned_bytes({data.c_str(), data.size()});
-  } else {
-    path = nb::cast<Path>(source);
-  }
-  return describe([&] {
-    const nb::gil_scoped_release unlocked;
-    Model model = bytes ? onnx_format::read(bytes) : load_model(path);
-    return pytorch::translate_in_memory(model, custom_ops);
-  }());
-}
-
-void read_tensor(const pytorch::StoredTensor& stored,
-                 const nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>& out) {
-  const ByteSource& bytes = *stored.tensor.bytes();
-  if (std::cmp_not_equal(out.size(), bytes.size()))
-    fail("{} has {} bytes, not {}", stored.key, bytes.size(), out.size());
-  const nb::gil_scoped_release unlocked;
-  bytes.read(0, {reinterpret_cast<std::byte*>(out.data()), out.size()});
 }
 
 nb::list list_operators() {
@@ -149,14 +85,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   nnferry::add_options(module);
   module.def("export", nnferry::export_model, Unlocked());
   module.def("inspect", nnferry::inspect_model, Unlocked());
-  module.def("translate", nnferry::translate_model);
   module.def("operators", nnferry::list_operators);
-  using nnferry::pytorch::StoredTensor;
-  nb::class_<StoredTensor>(module, "StoredTensor")
-      .def_ro("key", &StoredTensor::key)
-      .def_prop_ro("dtype", nnferry::pytorch::dtype_name)
-      .def_prop_ro("shape", [](const StoredTensor& stored) { return stored.tensor.dims(); })
-      .def("read_into", nnferry::read_tensor);
   using namespace nnferry::bindings;
-  for (const auto add : {add_cases, add_mxnet, add_paddle, add_sweep, add_to_mxnet, add_verify}) add(module);
+  for (const auto add : {add_cases, add_mxnet, add_paddle, add_sweep, add_to_mxnet, add_translate, add_verify})
+    add(module);
 }

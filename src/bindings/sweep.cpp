@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/casts.h"
 #include "bindings/parts.h"
 
 namespace nb = nanobind;
@@ -13,12 +14,8 @@ namespace {
 nb::tuple draw_case(const std::string& op, std::uint64_t seed, std::uint64_t index) {
   const cases::sweep::DrawnCase drawn = cases::sweep::draw_case(op, seed, index);
   nb::list data_sets;
-  for (const std::vector<std::string>& inputs : drawn.data_sets) {
-    nb::list messages;
-    for (const std::string& input : inputs) messages.append(nb::bytes(input.data(), input.size()));
-    data_sets.append(messages);
-  }
-  return nb::make_tuple(nb::bytes(drawn.model.data(), drawn.model.size()), data_sets);
+  for (const std::vector<std::string>& inputs : drawn.data_sets) data_sets.append(messages_of(inputs));
+  return nb::make_tuple(bytes_of(drawn.model), data_sets);
 }
 
 }  // namespace

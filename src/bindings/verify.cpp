@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/casts.h"
 #include "bindings/parts.h"
 #include "nnferry/load.h"
 #include "nnferry/verify/outline.h"
@@ -14,16 +15,6 @@ namespace nnferry::bindings {
 namespace {
 
 using Path = std::filesystem::path;
-
-nb::object text_of(const std::string& name) {
-  return nb::bytes(name.data(), name.size()).attr("decode")("utf-8", "surrogateescape");
-}
-
-nb::list texts_of(const Strings& names) {
-  nb::list texts;
-  for (const std::string& name : names) texts.append(text_of(name));
-  return texts;
-}
 
 /// The fields of `nnferry.verify.outline.Input`.
 nb::dict describe(const verify::Input& input) {
