@@ -54,8 +54,7 @@ void verify_conversion(const std::string& source, const std::string& out, const 
   if (options.weights) words.push_back(word_for("--weights", *options.weights));
   if (options.dynamic_batch) words.emplace_back("--dynamic-batch");
   // A package and a checkpoint can share one name.
-  if (options.to == Target::Mxnet) start(source, out + "-symbol.json", std::move(words));
-  start(source, out, std::move(words));
+  start(source, options.to == Target::Mxnet ? out + "-symbol.json" : out, std::move(words));
 }
 
 }  // namespace nnferry::cli

@@ -77,9 +77,7 @@ class Listing {
     }
     const auto entry = tensors_.extract(name);
     if (entry.empty()) return std::nullopt;
-    const Tensor tensor = schema::read_tensor(entry.mapped(), [](const onnx::TensorProto&, std::int64_t) -> Bytes {
-      fail("a case cannot have external data");
-    });
+    const Tensor tensor = schema::read_tensor(entry.mapped(), no_external_data);
     // The text syntax takes 16-bit floats only as their bits.
     const bool is_narrowed =
         tensor.dtype() == DType::Float32 && is_trainable(type.dtype) && bit_width(type.dtype) == 16;

@@ -81,6 +81,10 @@ Data data_of(const Tensor& tensor) {
   return data;
 }
 
+Bytes no_external_data(const onnx::TensorProto& /*tensor*/, std::int64_t /*size*/) {
+  fail("a case cannot have external data");
+}
+
 onnx::TypeProto type_of(const Data& data) {
   onnx::TypeProto proto;
   schema::write_type(infer_type(data, 0), proto);

@@ -15,6 +15,9 @@ namespace nnferry::cases {
 
 Data data_of(const Tensor& tensor);
 
+/// The `schema::ExternalData` of a case: it throws.
+Bytes no_external_data(const onnx::TensorProto& tensor, std::int64_t size);
+
 /// A tensor's type has its dims; that of a sequence's elements has none.
 onnx::TypeProto type_of(const Data& data);
 

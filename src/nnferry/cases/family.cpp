@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "nnferry/cases/data.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/onnx/encoder.h"
 #include "nnferry/onnx/versions.h"
@@ -14,10 +15,6 @@ namespace {
 constexpr std::size_t kLongestName = 255;
 
 std::string domain_of(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
-
-Bytes no_external_data(const onnx::TensorProto& /*tensor*/, std::int64_t /*size*/) {
-  fail("a case cannot have external data");
-}
 
 void set_opset(onnx::ModelProto& model, const std::string& domain, int version) {
   auto& imports = *model.mutable_opset_import();

@@ -147,9 +147,10 @@ void bit_cast(Draw& d) {
 }  // namespace
 
 void add_elementwise_ops(Registry& registry) {
-  registry.add("Abs Asinh Atan BitwiseNot Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN Mish Neg Not Reciprocal",
-               [](Draw& d) { unary(d, kAnything); });
-  registry.add("Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Tanh", [](Draw& d) { unary(d, kAnything); });
+  registry.add(
+      "Abs Asinh Atan BitwiseNot Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN Mish Neg Not Reciprocal "
+      "Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Tanh",
+      [](Draw& d) { unary(d, kAnything); });
   registry.add("Acos Asin Atanh Tan", [](Draw& d) { unary(d, {-1.125, 1.125, false, false, !d.is("Tan")}); });
   registry.add("Acosh Log Log1p Sqrt", [](Draw& d) { unary(d, {-1, 9, false, false, true}); });
   registry.add("Celu Elu GeGLU Gelu HardSigmoid LeakyRelu Selu Shrink SwiGLU Swish ThresholdedRelu", activation);
