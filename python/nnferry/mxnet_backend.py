@@ -43,8 +43,12 @@ class _Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         python = os.environ.get("NNFERRY_MXNET_PYTHON") or sys.executable
-        # Run as a script, the worker would find `nnferry/mxnet.py` under the name of MXNet.
-        launch = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+        # Run as a script, the worker would find `nnferry/mxnet.py` under the name of MXNet. Nor may it import
+        # from the current folder, which can be a stranger's.
+        launch = (
+            "import sys; sys.path[:] = filter(None, sys.path); "
+            "import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
+        )
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             command = [python, "-c", launch, mxnet_worker.__file__]

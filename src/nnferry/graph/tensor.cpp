@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "nnferry/graph/element.h"
@@ -21,6 +22,9 @@ Tensor encode(DType dtype, Ints dims, const std::vector<Number>& values) {
     if (is_float(dtype)) {
       store_float(dtype, out, index++, static_cast<double>(value));
     } else {
+      if constexpr (std::is_floating_point_v<Number>) {
+        if (!(value >= -0x1p63 && value < 0x1p63)) fail("{} is no {}", value, name_of(dtype));
+      }
       store_int(dtype, out, index++, static_cast<std::int64_t>(value));
     }
   }
