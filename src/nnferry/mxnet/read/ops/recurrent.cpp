@@ -22,16 +22,16 @@ Cell read_cell(Settings& settings, std::int64_t directions) {
   return {"RNN", {0}, {{"activations", Strings(directions, mode == "rnn_relu" ? "Relu" : "Tanh")}}};
 }
 
-/// The elements of a weight that is only reshaped and joined on its way here, as Gluon does with its pieces.
-std::optional<Tensor> stored_vector(const Value& value, int levels = 4) {
+/// The elements of a weight that is only reshaped, and joined once, on its way here, as Gluon does with its pieces.
+std::optional<Tensor> stored_vector(const Value& value, int levels = 4, bool may_join = true) {
   if (value.constant) return value.constant->reshaped({value.constant->size()});
   const Node* node = value.producer();
   if (node == nullptr || levels == 0) return std::nullopt;
-  if (keeps_element_order(*node)) return stored_vector(*node->input(0), levels - 1);
-  if (!node->is("Concat") || value.type.rank() != 1) return std::nullopt;
+  if (keeps_element_order(*node)) return stored_vector(*node->input(0), levels - 1, may_join);
+  if (!may_join || !node->is("Concat") || value.type.rank() != 1) return std::nullopt;
   std::vector<Tensor> parts;
   for (const Value* input : node->inputs()) {
-    const std::optional<Tensor> part = stored_vector(*input, levels - 1);
+    const std::optional<Tensor> part = stored_vector(*input, levels - 1, false);
     if (!part) return std::nullopt;
     parts.push_back(*part);
   }
