@@ -43,7 +43,7 @@ std::string read_in_pieces(const Tensor& tensor, std::int64_t piece) {
 }
 
 TEST(Views, TransposeAnyAxesOfAnyWidth) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   for (const DType dtype : {DType::Int8, DType::Int16, DType::Int32, DType::Int64}) {
     for (const Ints& dims : {Ints{37, 70}, Ints{64, 16}, Ints{3, 1, 18, 5}, Ints{2, 3, 4, 5, 2}, Ints{4, 0}}) {
       Ints permutation = iota(std::ssize(dims));

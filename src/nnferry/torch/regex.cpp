@@ -156,8 +156,9 @@ class Translator {
   /// A number of `least` to `most` digits.
   std::optional<char32_t> take_number(int base, std::size_t least, std::size_t most) {
     std::uint32_t value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(most, rest_.size()), value, base);
-    const auto length = static_cast<std::size_t>(end - rest_.data());
+    const std::string_view digits = rest_.substr(0, most);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
+    const auto length = static_cast<std::size_t>(end - digits.data());
     if (error != std::errc() || length < least) return std::nullopt;
     rest_.remove_prefix(length);
     return value;
