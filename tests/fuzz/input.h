@@ -8,6 +8,8 @@
 
 namespace nnferry::fuzz {
 
+constexpr std::string_view kSeparator = "<weights>";
+
 /// Converts a fuzzer's input: a byte that chooses the options, a graph's file, and perhaps `<weights>` and a second
 /// file. Lets through every exception but the library's own.
 inline void convert_input(std::string_view input, const std::filesystem::path& graph,
@@ -25,7 +27,6 @@ inline void convert_input(std::string_view input, const std::filesystem::path& g
   };
   const Options& options = choices[static_cast<unsigned char>(input.front()) % std::size(choices)];
   input.remove_prefix(1);
-  constexpr std::string_view kSeparator = "<weights>";
   const std::size_t end = input.find(kSeparator);
   std::filesystem::remove_all(graph.parent_path());
   std::filesystem::create_directories(graph.parent_path());
