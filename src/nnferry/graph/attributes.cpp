@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "nnferry/graph/graph.h"
+
 namespace nnferry {
+namespace {
+
+/// A graph that goes away must not stay a user of the values around it.
+void release(const AttributeValue* value) {
+  const auto* graph = std::get_if<std::shared_ptr<Graph>>(value);
+  if (graph != nullptr && graph->use_count() == 1) (*graph)->unlink();
+}
+
+}  // namespace
 
 const AttributeValue* Attributes::find(std::string_view name) const {
   const auto found = std::ranges::find(entries_, name, &Attribute::name);
@@ -14,11 +25,13 @@ void Attributes::set(std::string_view name, AttributeValue value) {
   if (found == entries_.end()) {
     entries_.push_back({std::string(name), std::move(value)});
   } else {
+    release(&found->value);
     found->value = std::move(value);
   }
 }
 
 void Attributes::erase(std::string_view name) {
+  release(find(name));
   std::erase_if(entries_, [&](const Attribute& entry) { return entry.name == name; });
 }
 

@@ -1,0 +1,60 @@
+// The kinds of fault that the fuzzers have found. Under the sanitizers, a return of one ends the run.
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "nnferry/nnferry.h"
+
+namespace nnferry {
+namespace {
+
+struct Finding {
+  const char* name;
+  int opset;
+  const char* graph;
+  const char* refusal;  ///< Part of the error, or null if the model converts.
+};
+
+const Finding kFindings[] = {
+    {"repeated_branch", 21,
+     R"(g (float[2] x, bool c) => (y) {
+          v = Identity (x)
+          y = If (c) <then_branch = a () => (r) { r = Neg (v) }, then_branch = b () => (s) { s = Abs (v) },
+                      else_branch = e () => (t) { t = Relu (v) }> })",
+     nullptr},
+    {"graph_in_a_dropped_attribute", 5,
+     R"(g (float[2] x) => (y) {
+          v = Identity (x)
+          w = Identity (v)
+          y = Relu <consumed_inputs = a () => (r) { r = Neg (w) }> (w) })",
+     nullptr},
+};
+
+class FuzzFindings : public testing::TestWithParam<Finding> {
+ protected:
+  void SetUp() override { std::filesystem::create_directories(folder); }
+  void TearDown() override { std::filesystem::remove_all(folder); }
+
+  std::filesystem::path folder = testing::TempDir() + "nnferry-finding-" + std::to_string(::getpid());
+};
+
+TEST_P(FuzzFindings, ConvertsOrIsRefused) {
+  const Finding& finding = GetParam();
+  std::ofstream(folder / "model.onnxtxt")
+      << "<ir_version: 10, opset_import: [\"\": " << finding.opset << "]>" << finding.graph;
+  try {
+    convert(folder / "model.onnxtxt", folder / "out", {.to = Target::Torch});
+    EXPECT_EQ(finding.refusal, nullptr);
+    EXPECT_TRUE(std::filesystem::exists(folder / "out" / "model.py"));
+  } catch (const Error& error) {
+    ASSERT_NE(finding.refusal, nullptr) << error.what();
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, finding.refusal, error.what());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Onnx, FuzzFindings, testing::ValuesIn(kFindings),
+                         [](const auto& info) { return std::string(info.param.name); });
+
+}  // namespace
+}  // namespace nnferry
