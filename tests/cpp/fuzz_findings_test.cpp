@@ -14,6 +14,7 @@ struct Finding {
   int opset;
   const char* graph;
   const char* refusal;  ///< Part of the error, or null if the model converts.
+  Target target = Target::Torch;
 };
 
 const Finding kFindings[] = {
@@ -29,6 +30,18 @@ const Finding kFindings[] = {
           w = Identity (v)
           y = Relu <consumed_inputs = a () => (r) { r = Neg (w) }> (w) })",
      nullptr},
+    {"carried_value_changes_its_type", 21,
+     R"(g (float[2] x, int64 n) => (y, z) {
+          v = Neg (x)
+          y = Loop (n, "", x) <body = b (int64 i, bool c, s) => (c, t) { t = Shape (v) }>
+          z = CastLike (n, v) })",
+     "a value is both"},
+    {"omitted_einsum_operand", 21, R"(g (float[2, 3] x) => (y) { y = Einsum <equation = "ij,ij->ji"> (x, "") })",
+     "is missing", Target::Mxnet},
+    {"empty_range_limit", 21, "g (int64 a) => (y) <int64[0] b = {}, int64 c = {1}> { y = Range (a, b, c) }",
+     "single numbers", Target::Mxnet},
+    {"old_expand_to_many_axes", 9, "g (float[2] x, int64[1099511627776] s) => (y) { y = Expand (x, s) }", nullptr,
+     Target::Onnx},
 };
 
 class FuzzFindings : public testing::TestWithParam<Finding> {
@@ -44,9 +57,9 @@ TEST_P(FuzzFindings, ConvertsOrIsRefused) {
   std::ofstream(folder / "model.onnxtxt")
       << "<ir_version: 10, opset_import: [\"\": " << finding.opset << "]>" << finding.graph;
   try {
-    convert(folder / "model.onnxtxt", folder / "out", {.to = Target::Torch});
+    convert(folder / "model.onnxtxt", folder / "out", {.to = finding.target});
     EXPECT_EQ(finding.refusal, nullptr);
-    EXPECT_TRUE(std::filesystem::exists(folder / "out" / "model.py"));
+    EXPECT_TRUE(std::filesystem::exists(folder / "out"));
   } catch (const Error& error) {
     ASSERT_NE(finding.refusal, nullptr) << error.what();
     EXPECT_PRED_FORMAT2(testing::IsSubstring, finding.refusal, error.what());

@@ -42,7 +42,7 @@ std::vector<Piece> cut_into_pieces(const std::vector<Bytes>& parts) {
 
 class PieceWriter {
  public:
-  explicit PieceWriter(const File& file) : file_(&file) {}
+  PieceWriter(const File& file, std::int64_t largest) : file_(&file), largest_(static_cast<std::size_t>(largest)) {}
 
   void write(const Piece& piece) {
     if (std::optional<FilePosition> position = piece.source->file_position()) {
@@ -50,18 +50,15 @@ class PieceWriter {
       if (file_->copy_from(*position, piece.to, piece.size)) return;
     }
     const auto size = static_cast<std::size_t>(piece.size);
-    if (size > capacity_) {
-      capacity_ = std::max(size, static_cast<std::size_t>(kPieceBytes));
-      buffer_ = std::make_unique_for_overwrite<std::byte[]>(capacity_);
-    }
+    if (!buffer_) buffer_ = std::make_unique_for_overwrite<std::byte[]>(largest_);
     piece.source->read(piece.from, {buffer_.get(), size});
     file_->write(piece.to, {buffer_.get(), size});
   }
 
  private:
   const File* file_;
+  std::size_t largest_;
   std::unique_ptr<std::byte[]> buffer_;
-  std::size_t capacity_ = 0;
 };
 
 }  // namespace
@@ -69,13 +66,14 @@ class PieceWriter {
 void write_file(const std::filesystem::path& path, const std::vector<Bytes>& parts, const WriteProgress& progress) {
   const std::vector<Piece> pieces = cut_into_pieces(parts);
   const std::int64_t total = pieces.empty() ? 0 : pieces.back().to + pieces.back().size;
+  const std::int64_t largest = pieces.empty() ? 0 : std::ranges::max(pieces, {}, &Piece::size).size;
   File file = File::create(path);
   file.reserve(total);
 
   std::atomic<std::size_t> next = 0;
   std::atomic<std::int64_t> done = 0;
   const auto work = [&](bool reports) {
-    PieceWriter writer(file);
+    PieceWriter writer(file, largest);
     try {
       for (std::size_t index = next++; index < pieces.size(); index = next++) {
         writer.write(pieces[index]);

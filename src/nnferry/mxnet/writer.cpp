@@ -13,6 +13,7 @@
 #include "nnferry/passes/linear.h"
 #include "nnferry/passes/normalize.h"
 #include "nnferry/passes/opset/steps.h"
+#include "nnferry/schema/schema.h"
 
 namespace nnferry::mxnet {
 namespace {
@@ -48,6 +49,7 @@ bool decompose_einsums(Graph& graph) {
   for_each_node(graph, [&](Node& node) {
     if (!node.is("Einsum")) return;
     try {
+      schema::check(node);
       (*opset::steps().definition(node.op))(node);
       has_changed = true;
     } catch (const Error&) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "nnferry/graph/error.h"
+#include "nnferry/schema/lookup.h"
 
 namespace nnferry::onnx_format {
 namespace {
@@ -66,7 +67,7 @@ Verdict judge(const onnx::ModelProto& model) {
     *copy.mutable_graph()->mutable_input() = model.graph().input();
     *copy.mutable_graph()->mutable_output() = model.graph().output();
     forget_declared_shapes(*copy.mutable_graph());
-    onnx::shape_inference::InferShapes(copy, onnx::OpSchemaRegistry::Instance(),
+    onnx::shape_inference::InferShapes(copy, &schema::registry(),
                                        onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
   } catch (const std::runtime_error& error) {
     return {grade, error.what()};

@@ -150,6 +150,10 @@ Result pad(Node& node, Symbols& symbols) {
 }
 
 Result range(Node& node, Symbols& /*symbols*/) {
+  for (const Value* input : node.inputs()) {
+    const Ints dims = input->type.static_dims().value_or(Ints{});
+    if (std::ranges::count(dims, 1) != std::ssize(dims)) fail("its bounds and its step must be single numbers");
+  }
   Shape bounds;
   for (Value* input : node.inputs()) {
     const Result bound = elements_of(input);

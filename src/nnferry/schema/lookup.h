@@ -6,9 +6,12 @@
 
 namespace nnferry::schema {
 
+/// ONNX's schemas, with an inference whose work is bounded.
+const onnx::ISchemaRegistry& registry();
+
 /// Null for an operator that ONNX does not define at the node's version.
 inline const onnx::OpSchema* schema_of(const Node& node) {
-  return onnx::OpSchemaRegistry::Schema(node.op, node.version, node.domain);
+  return registry().GetSchema(node.op, node.version, node.domain);
 }
 
 }  // namespace nnferry::schema
