@@ -14,7 +14,7 @@ struct Finding {
   int opset;
   const char* graph;
   const char* refusal;  ///< Part of the error, or null if the model converts.
-  Target target = Target::Torch;
+  Options options = {.to = Target::Torch};
 };
 
 const Finding kFindings[] = {
@@ -36,12 +36,28 @@ const Finding kFindings[] = {
           y = Loop (n, "", x) <body = b (int64 i, bool c, s) => (c, t) { t = Shape (v) }>
           z = CastLike (n, v) })",
      "a value is both"},
-    {"omitted_einsum_operand", 21, R"(g (float[2, 3] x) => (y) { y = Einsum <equation = "ij,ij->ji"> (x, "") })",
-     "is missing", Target::Mxnet},
-    {"empty_range_limit", 21, "g (int64 a) => (y) <int64[0] b = {}, int64 c = {1}> { y = Range (a, b, c) }",
-     "single numbers", Target::Mxnet},
-    {"old_expand_to_many_axes", 9, "g (float[2] x, int64[1099511627776] s) => (y) { y = Expand (x, s) }", nullptr,
-     Target::Onnx},
+    {"omitted_einsum_operand",
+     21,
+     R"(g (float[2, 3] x) => (y) { y = Einsum <equation = "ij,ij->ji"> (x, "") })",
+     "is missing",
+     {.to = Target::Mxnet}},
+    {"empty_range_limit",
+     21,
+     "g (int64 a) => (y) <int64[0] b = {}, int64 c = {1}> { y = Range (a, b, c) }",
+     "single numbers",
+     {.to = Target::Mxnet}},
+    {"resized_beyond_any_size", 21,
+     R"(g (float[1, 1, 9223372036854775807] x) => (y) <float[3] s = {1, 1, 3}> { y = Resize (x, "", s) })", nullptr},
+    {"mapped_to_sequences",
+     17,
+     "g (seq(float[n]) x) => (y) { y = SequenceMap <body = b (e) => (x) { r = Abs (e) }> (x) }",
+     "SequenceMap",
+     {.to = Target::Onnx, .onnx = {.opset = 13}}},
+    {"old_expand_to_many_axes",
+     9,
+     "g (float[2] x, int64[1099511627776] s) => (y) { y = Expand (x, s) }",
+     nullptr,
+     {.to = Target::Onnx}},
 };
 
 class FuzzFindings : public testing::TestWithParam<Finding> {
@@ -57,7 +73,7 @@ TEST_P(FuzzFindings, ConvertsOrIsRefused) {
   std::ofstream(folder / "model.onnxtxt")
       << "<ir_version: 10, opset_import: [\"\": " << finding.opset << "]>" << finding.graph;
   try {
-    convert(folder / "model.onnxtxt", folder / "out", {.to = finding.target});
+    convert(folder / "model.onnxtxt", folder / "out", finding.options);
     EXPECT_EQ(finding.refusal, nullptr);
     EXPECT_TRUE(std::filesystem::exists(folder / "out"));
   } catch (const Error& error) {

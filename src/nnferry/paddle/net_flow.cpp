@@ -4,25 +4,11 @@
 #include <cmath>
 #include <utility>
 
+#include "nnferry/graph/draft.h"
 #include "nnferry/paddle/net.h"
 
 namespace nnferry::paddle {
 namespace {
-
-/// A nested graph that ends its uses of outer values if no node takes it.
-class Draft {
- public:
-  Draft() = default;
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
-    if (graph_.use_count() == 1) graph_->unlink();
-  }
-  [[nodiscard]] const std::shared_ptr<Graph>& graph() const { return graph_; }
-
- private:
-  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
-};
 
 bool is_array(const Type& type) { return type.kind == Type::Kind::Sequence; }
 
@@ -84,7 +70,7 @@ bool holds(const Type& assumed, const Type& result, const Type& initial) {
 /// While it lives, the Net builds in a nested graph.
 class Net::Inside {
  public:
-  Inside(Net& net, const Draft& draft)
+  Inside(Net& net, const DraftGraph& draft)
       : net_(&net),
         outer_(std::exchange(net.graph_, draft.graph().get())),
         known_(std::exchange(net.known_, {})),
@@ -127,9 +113,9 @@ Values Net::branch(Value* condition, const std::function<Values()>& yes, const s
     is_negated = is_negated != source->is("Not");
     condition = source->input(0);
   }
-  const Draft first;
-  const Draft second;
-  const auto build = [this](const Draft& draft, const std::function<Values()>& side) {
+  const DraftGraph first;
+  const DraftGraph second;
+  const auto build = [this](const DraftGraph& draft, const std::function<Values()>& side) {
     const Inside inside(*this, draft);
     for (Value* result : side()) draft.graph()->add_output(result);
   };
@@ -164,7 +150,7 @@ Values Net::loop(Value* count, Value* condition, const Values& initial,
   std::vector<Type> assumed;
   for (const Value* seed : seeds) assumed.push_back(seed->type);
   for (int attempt = depth_ > kDeepestGuess ? kGuesses : 0; attempt < kGuesses + std::ssize(seeds) + 2; ++attempt) {
-    const Draft draft;
+    const DraftGraph draft;
     Graph& graph = *draft.graph();
     graph.inputs = {graph.add_value({}, Type::tensor(DType::Int64, Shape{})),
                     graph.add_value({}, Type::tensor(DType::Bool, Shape{}))};

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "nnferry/graph/clone.h"
+#include "nnferry/graph/draft.h"
 #include "nnferry/passes/flex_attention.h"
 
 namespace nnferry {
@@ -52,15 +53,6 @@ struct Carried {
   std::size_t first_output;
 };
 
-/// A copy of a body, which stops using the values around it unless it is taken.
-struct Spare {
-  std::shared_ptr<Graph> graph;
-
-  ~Spare() {
-    if (graph) graph->unlink();
-  }
-};
-
 /// Visits the body until the types assumed for the carried values hold after an iteration. Returns those types.
 Types settle(Node& node, const Carried& carried, const Visit& visit, Diagnostics& diagnostics, bool guess) {
   Types assumed;
@@ -71,7 +63,7 @@ Types settle(Node& node, const Carried& carried, const Visit& visit, Diagnostics
   for (int attempt = 0;; ++attempt) {
     Graph& body = node.subgraph("body");
     const bool may_fail = std::ranges::any_of(assumed, [](const Type& type) { return type.shape.has_value(); });
-    Spare spare{may_fail ? clone(body) : nullptr};
+    const DraftGraph spare(may_fail ? clone(body) : nullptr);
     for (std::size_t i = 0; i < assumed.size(); ++i) body.inputs[carried.first_input + i]->type = assumed[i];
     visit(body);
 
@@ -85,7 +77,7 @@ Types settle(Node& node, const Carried& carried, const Visit& visit, Diagnostics
     if (holds || !may_fail) return assumed;
     if (attempt == 2) std::ranges::transform(assumed, assumed.begin(), &Type::without_shape);
     diagnostics.truncate(reports);
-    node.attributes.set("body", std::move(spare.graph));
+    node.attributes.set("body", spare.graph());
   }
 }
 

@@ -87,6 +87,11 @@ void if_11(Node& node) {
 /// A Loop over the first sequence, which carries the results so far.
 void sequence_map(Node& node) {
   Graph& inner = node.subgraph("body");
+  // Whatever may fail comes first: a dropped body would stay a user of the values around it.
+  if (std::ranges::any_of(node.inputs(), [](const Value* input) { return input->type.kind == Type::Kind::Unknown; }))
+    fail("the older form needs the type of its input to be known");
+  Ints dtypes;
+  for (const Value* result : inner.outputs()) dtypes.push_back(static_cast<std::int64_t>(known_dtype(*result)));
   auto body = std::make_shared<Graph>();
   Builder outside(node);
   Builder b(*body, nullptr, node.origin);
@@ -95,12 +100,11 @@ void sequence_map(Node& node) {
   body->add_output(b.op("Identity", {add_input(Type::tensor(DType::Bool, Shape{}))}));
   for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
     Value* input = node.input(slot);
-    if (input->type.kind == Type::Kind::Unknown) fail("the older form needs the type of its input to be known");
     inner.inputs[slot]->replace_uses_with(input->type.is_tensor() ? input : b.op("SequenceAt", {input, index}));
   }
   Values inputs{outside.op("SequenceLength", {node.input(0)}), outside.scalar(DType::Bool, 1)};
-  for (Value* result : body->absorb(inner, nullptr)) {
-    inputs.push_back(outside.op("SequenceEmpty", {}, {{"dtype", static_cast<std::int64_t>(known_dtype(*result))}}));
+  for (std::size_t slot = 0; Value* result : body->absorb(inner, nullptr)) {
+    inputs.push_back(outside.op("SequenceEmpty", {}, {{"dtype", dtypes[slot++]}}));
     body->add_output(b.op("SequenceInsert", {add_input({}), result}));
   }
   replace_node(node, outside.node("Loop", inputs, {{"body", body}}, inputs.size() - 2).outputs());

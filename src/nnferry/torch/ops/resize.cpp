@@ -86,8 +86,10 @@ Axes describe_axes(Op& op, const Resize& resize) {
 /// Whether PyTorch gets the same size from the scale. It multiplies in float64 rather than float32.
 bool sizes_like_torch(const Axis& axis) {
   if (!axis.scale) return true;
-  if (const std::optional<std::int64_t> from = axis.from.value())
-    return axis.to == static_cast<std::int64_t>(static_cast<double>(*from) * *axis.scale);
+  if (const std::optional<std::int64_t> from = axis.from.value()) {
+    const double to = static_cast<double>(*from) * *axis.scale;
+    return std::abs(to) < 0x1p62 && axis.to == static_cast<std::int64_t>(to);
+  }
   constexpr double kFinestExactStep = 1.0 / 64;
   return std::fmod(*axis.scale, kFinestExactStep) == 0;
 }
