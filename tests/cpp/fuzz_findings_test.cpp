@@ -1,9 +1,9 @@
 // The kinds of fault that the fuzzers have found. Under the sanitizers, a return of one ends the run.
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
 
+#include "nnferry/io/staging.h"
 #include "nnferry/nnferry.h"
 
 namespace nnferry {
@@ -60,16 +60,12 @@ const Finding kFindings[] = {
      {.to = Target::Onnx}},
 };
 
-class FuzzFindings : public testing::TestWithParam<Finding> {
- protected:
-  void SetUp() override { std::filesystem::create_directories(folder); }
-  void TearDown() override { std::filesystem::remove_all(folder); }
-
-  std::filesystem::path folder = testing::TempDir() + "nnferry-finding-" + std::to_string(::getpid());
-};
+using FuzzFindings = testing::TestWithParam<Finding>;
 
 TEST_P(FuzzFindings, ConvertsOrIsRefused) {
   const Finding& finding = GetParam();
+  const Staging scratch(std::filesystem::temp_directory_path() / "test");
+  const std::filesystem::path folder = scratch.folder();
   std::ofstream(folder / "model.onnxtxt")
       << "<ir_version: 10, opset_import: [\"\": " << finding.opset << "]>" << finding.graph;
   try {

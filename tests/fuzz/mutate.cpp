@@ -43,7 +43,7 @@ bool is_text(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](unsigned char c) { return c >= ' ' || c == '\n'; });
 }
 
-enum WireType : std::uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+enum WireType : std::uint8_t { kVarint = 0, kDelimited = 2, kFixed32 = 5 };
 
 /// A field of a protobuf message whose schema is unknown.
 struct Field {

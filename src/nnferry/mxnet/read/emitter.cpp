@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "nnferry/graph/builder.h"
+#include "nnferry/graph/draft.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/fold.h"
 #include "nnferry/passes/shapes.h"
@@ -86,7 +87,8 @@ Term Emitter::filled(const Term& shape, DType dtype, double number) {
 
 std::shared_ptr<Graph> Emitter::subgraph(const std::vector<Type>& inputs,
                                          const std::function<Terms(const Terms&)>& body) {
-  auto inner = std::make_shared<Graph>();
+  const DraftGraph draft;
+  const std::shared_ptr<Graph>& inner = draft.graph();
   inner->name = "body";
   Terms arguments;
   for (const Type& type : inputs) arguments.emplace_back(*this, inner->inputs.emplace_back(inner->add_value({}, type)));
@@ -94,7 +96,6 @@ std::shared_ptr<Graph> Emitter::subgraph(const std::vector<Type>& inputs,
   try {
     for (const Term& result : body(arguments)) inner->add_output(result.value());
   } catch (const Error&) {
-    inner->unlink();
     graph_ = outer;
     throw;
   }
