@@ -59,6 +59,8 @@ target_compile_features(nnferry PUBLIC cxx_std_20)
 target_include_directories(nnferry PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" $<INSTALL_INTERFACE:include>)
 target_link_libraries(nnferry PUBLIC fmt::fmt PRIVATE nnferry_onnx Threads::Threads
                                                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+# A model is untrusted input, so an index out of range must stop the program in every build, not only in the tests'.
+target_compile_definitions(nnferry PUBLIC $<BUILD_INTERFACE:_GLIBCXX_ASSERTIONS>)
 nnferry_warnings(nnferry)
 set_source_files_properties(src/nnferry/nnferry.cpp PROPERTIES COMPILE_DEFINITIONS NNFERRY_VERSION="${PROJECT_VERSION}")
 # The operator converters run once for each node, and there are many: they compile in half the time at -O1.

@@ -3,7 +3,6 @@ if(NNFERRY_SANITIZE OR NNFERRY_FUZZ)
   # Optimising instrumented code takes five times as long as compiling it.
   target_compile_options(nnferry PUBLIC ${sanitizers} -O0 -g1)
   set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS "")
-  target_compile_definitions(nnferry PUBLIC _GLIBCXX_ASSERTIONS)
   target_link_options(nnferry PUBLIC ${sanitizers})
   target_precompile_headers(nnferry PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <set> <unordered_map>
                             <variant> <fmt/format.h>)
