@@ -75,7 +75,7 @@ def export(
         fp16: Store and compute in float16. Inputs and outputs keep their types.
         allow_lossy_casts: Compute in a narrower type where the opset lacks the right one.
         external_data: Put the weights in `OUT.data`, even below 2 GB.
-        force: Replace what an earlier conversion wrote.
+        force: Replace what an earlier conversion wrote. A package's changed files are kept, with a warning.
 
     Raises:
         Refusal: The model has no exact form in the target.

@@ -22,6 +22,10 @@ void export_model(const Path& source, const Path& out, Options options) {
     const nb::gil_scoped_acquire lock;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
+  options.on_note = [](const std::string& note) {
+    const nb::gil_scoped_acquire lock;
+    if (PyErr_WarnEx(PyExc_UserWarning, note.c_str(), 2) != 0) throw nb::python_error();
+  };
   convert(source, out, options);
 }
 

@@ -23,6 +23,8 @@ void defer_signals() {
   action.sa_handler = [](int signal) { pending_signal = signal; };
   action.sa_flags = SA_RESETHAND;
   for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
+  // Under nohup, a hang-up stays ignored.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) ::sigaction(SIGHUP, &action, nullptr);
 }
 
 void add_model_options(CLI::App& command, std::string& source, Options& options) {
@@ -126,12 +128,16 @@ int run(int argc, char** argv) {
 }  // namespace
 
 void run_convert(const std::string& source, const std::string& out, Options options) {
-  ProgressLine line;
+  std::optional<ProgressLine> line(std::in_place);
+  options.on_note = [&](const std::string& note) {
+    line.reset();
+    fmt::print(stderr, "note: {}\n", note);
+  };
   bool is_writing = false;
   options.on_progress = [&](const Progress& progress) {
     if (pending_signal != 0) fail("interrupted");
     if (progress.stage == "writing" && !std::exchange(is_writing, true)) defer_signals();
-    line.update(progress);
+    line->update(progress);
   };
   convert(source, out, options);
 }

@@ -1,5 +1,9 @@
 #include "nnferry/nnferry.h"
 
+#include <algorithm>
+#include <array>
+#include <cctype>
+
 #include "nnferry/io/file.h"
 #include "nnferry/load.h"
 #include "nnferry/mxnet/writer.h"
@@ -25,6 +29,31 @@ void check_options(const Options& options, Target target) {
     throw WrongUsage("--custom-op applies only when the target is PyTorch");
   }
   if (target != Target::Torch && options.flat) throw WrongUsage("--flat applies only when the target is PyTorch");
+}
+
+/// What the name of the output says, if that is a format at all, must be what is written. A folder's name with a slash
+/// after it says nothing.
+Target target_for(const fs::path& out, std::optional<Target> wanted) {
+  constexpr std::array kOtherFormats{".bin",       ".ckpt",      ".engine",      ".gguf",      ".h5",          ".ipynb",
+                                     ".json",      ".keras",     ".mlmodel",     ".mlpackage", ".npy",         ".npz",
+                                     ".onnxjson",  ".onnxtext",  ".onnxtxt",     ".ort",       ".params",      ".pb",
+                                     ".pbtxt",     ".pdiparams", ".pdmodel",     ".pkl",       ".prototxt",    ".pt",
+                                     ".pt2",       ".pte",       ".pth",         ".py",        ".safetensors", ".tar",
+                                     ".textproto", ".tflite",    ".torchscript", ".txt",       ".txtpb",       ".zip"};
+  std::string extension = out.extension();
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const Target target = wanted.value_or(extension == ".onnx" ? Target::Onnx : Target::Torch);
+  if (target == Target::Mxnet) return target;  // The name is only how those of its files start.
+  const bool is_misleading =
+      target == Target::Onnx
+          ? extension != ".pb" && extension != ".bin" && std::ranges::count(kOtherFormats, extension) > 0
+          : extension == ".onnx" || std::ranges::count(kOtherFormats, extension) > 0;
+  if (!is_misleading) return target;
+  const std::string stem = printable(fs::path(out).replace_extension().native());
+  fail(
+      "{0} would not be a {1} file. nnferry writes PyTorch as a package folder (-o {2}), binary "
+      "ONNX (-o {2}.onnx), and MXNet (-o {2} --to mxnet)",
+      printable(out.native()), extension, stem);
 }
 
 void tell(const Options& options, const Progress& progress) {
@@ -81,7 +110,18 @@ void convert_to_torch(const fs::path& source, const fs::path& out, const Options
   Diagnostics diagnostics;
   const pytorch::Program program = pytorch::translate(model, diagnostics, torch_options(options));
   refuse_if_any(diagnostics.problems(), source, Target::Torch);
-  pytorch::write_package(program, out, model.files, write_progress(options));
+  pytorch::RecordedOptions recorded{options.inputs, options.outputs, {}, options.dynamic_batch, options.flat};
+  if (options.weights) {
+    recorded.weights = fs::absolute(*options.weights)
+                           .lexically_normal()
+                           .lexically_relative(fs::absolute(model.files.at(0)).lexically_normal().parent_path());
+  }
+  const pytorch::Destination destination{options.force, model.files, std::move(recorded)};
+  for (const fs::path& backup : pytorch::write_package(program, out, destination, write_progress(options))) {
+    if (!options.on_note) continue;
+    options.on_note(fmt::format("{} was not as nnferry wrote it, and is kept as {}", backup.stem().native(),
+                                printable(backup.native())));
+  }
 }
 
 void convert_to_onnx(const fs::path& source, const fs::path& out, const Options& options) {
@@ -98,7 +138,7 @@ void convert_to_mxnet(const fs::path& source, const fs::path& out, const Options
   Diagnostics diagnostics;
   const mxnet::Checkpoint checkpoint = mxnet::translate(model, diagnostics);
   refuse_if_any(diagnostics.problems(), source, Target::Mxnet);
-  mxnet::write_checkpoint(checkpoint, out, model.files, write_progress(options));
+  mxnet::write_checkpoint(checkpoint, out, model.files, options.force, write_progress(options));
 }
 
 std::vector<Problem> try_converting(Model& model, const fs::path& source, const Options& options, Target target) {
@@ -137,7 +177,7 @@ Target parse_target(std::string_view name) {
 void convert(const fs::path& source, const fs::path& out, const Options& options) {
   if (out.empty()) fail("the output path is empty");
   const fs::path destination = out.has_filename() ? out : out.parent_path();
-  const Target target = options.to.value_or(destination.extension() == ".onnx" ? Target::Onnx : Target::Torch);
+  const Target target = target_for(out, options.to);
   check_options(options, target);
   with_file_errors([&] {
     if (target == Target::Torch) return convert_to_torch(source, destination, options);

@@ -47,7 +47,8 @@ struct OnnxOptions {
 };
 
 struct Options {
-  /// Without it, an output path that ends in `.onnx` means ONNX, and any other PyTorch.
+  /// Without it, an output path that ends in `.onnx` means ONNX, and any other PyTorch. One that ends like a file of
+  /// another format, such as `.pt`, is an error.
   std::optional<Target> to;
   /// The weights of a Paddle or MXNet program. Without it, they are found beside the program.
   std::optional<std::filesystem::path> weights;
@@ -65,10 +66,12 @@ struct Options {
   /// For PyTorch: write one class that follows the graph node by node, with no idioms or hierarchy recovered.
   bool flat = false;
   OnnxOptions onnx;
-  /// Replace what an earlier conversion wrote.
+  /// Replace what an earlier conversion wrote. A package's files that were changed since are kept as backups.
   bool force = false;
   /// Called on the converting thread. It may throw to cancel.
   std::function<void(const Progress&)> on_progress;
+  /// Is told what the user should know of a conversion that succeeded, such as the name of a backup.
+  std::function<void(const std::string&)> on_note;
 };
 
 /// Converts the model in the file or folder `source`. If this throws, `out` is as it was.

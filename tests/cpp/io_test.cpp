@@ -50,7 +50,8 @@ TEST_F(Io, AFailedReplacementPutsTheOldFilesBack) {
   fs::create_directory(staging.folder() / "missing");
   write_file(staging.folder() / "missing/graph", {owned_bytes("new")});
   write_file(staging.folder() / "weights", {owned_bytes("new")});
-  EXPECT_THROW(staging.publish_files(path(""), {"missing/graph", "weights"}), fs::filesystem_error);
+  const auto plan = [] { return Staging::Plan{{"missing/graph", "weights"}}; };
+  EXPECT_THROW(staging.publish_files(path(""), plan), fs::filesystem_error);
   EXPECT_EQ(file_bytes(path("weights"))->read_all(), "old");
 }
 

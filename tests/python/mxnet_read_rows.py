@@ -200,7 +200,11 @@ POOLING = [
             "max avg sum",
         )
     ),
-    on_image(each("S.Pooling(x, global_pool=True, kernel=(7, 7), pool_type='{}', p_value=2)", "max avg sum lp")),
+    Row(
+        each("S.Pooling(x, global_pool=True, kernel=(7, 7), pool_type='{}', p_value=2)", "max avg sum lp"),
+        [(2, 4, 9, 8)],
+        [(1, 4, 7, 10)],
+    ),
     Row(
         each("S.Pooling(x, kernel=(3,), stride=(2,), pad=(1,), pool_type='{}', pooling_convention='full')", "max avg"),
         [(2, 3, 8)],
@@ -383,12 +387,10 @@ REDUCTION = [
 ]
 
 LINEAR = [
-    Row("[S.dot(x, y), S.dot(y, x, transpose_a=True, transpose_b=True)]", [(2, 3), (3, 4)], forms=BARE),
+    Row("[S.dot(x, y), S.dot(y, x, transpose_a=True, transpose_b=True)]", [(2, 3), (3, 4)]),
     Row("[S.dot(x, y), S.dot(y, x, transpose_a=True, transpose_b=True)]", [(2, 5, 3), (3, 4, 2)]),
     Row("[S.dot(x, x), S.dot(y, x), S.dot(x, y, transpose_b=True)]", [(3,), (2, 3)]),
-    Row(
-        "[S.batch_dot(x, y), S.batch_dot(y, x, transpose_a=True, transpose_b=True)]", [(2, 5, 3), (2, 3, 4)], forms=BARE
-    ),
+    Row("[S.batch_dot(x, y), S.batch_dot(y, x, transpose_a=True, transpose_b=True)]", [(2, 5, 3), (2, 3, 4)]),
     Row("S.batch_dot(x, x, transpose_b=True)", [(2, 2, 3, 4)]),
     Row(
         "[S.linalg.gemm2(x, y, alpha=0.5), S.linalg.gemm2(y, x, True, True), S.linalg.gemm(x, y, z, beta=2)]",

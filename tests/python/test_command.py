@@ -260,7 +260,8 @@ def test_force_replaces_only_our_files(source, out, tmp_path):
 
 def test_force_spares_other_folders_and_the_source(source, out, tmp_path):
     assert_fails(tmp_path, "did not write it", source, "-o", tmp_path, "--force")
-    assert_fails(tmp_path, "not a folder", source, "-o", source, "--to", "torch", "--force")
+    (tmp_path / "notes").write_text("mine")
+    assert_fails(tmp_path, "not a folder", source, "-o", tmp_path / "notes", "--force")
     convert(source, "-o", out)
     inside = source.rename(out / "weights.safetensors")
     assert_fails(tmp_path, "part of the source model", inside, "-o", out, "--force")

@@ -190,7 +190,8 @@ def test_force_replaces_only_its_own_copies(tmp_path, functions):
     assert (out / "custom_my_ops.py").read_text() == edited
 
     Path(out, "custom_mine.py").write_text(FUNCTIONS)
-    assert export(out / "custom_mine.py") == ["custom_mine.py"]
+    with pytest.warns(UserWarning, match="custom_my_ops.py was not as nnferry wrote it"):
+        assert export(out / "custom_mine.py") == ["custom_mine.py", "custom_my_ops.py.bak"]
     with pytest.raises(nnferry.Error, match="custom_mine.py is not nnferry's"):
         export(functions.rename(tmp_path / "mine.py"))
     assert Path(out, "custom_mine.py").read_text() == FUNCTIONS

@@ -187,6 +187,11 @@ def hiding(keep, fill):
     return lambda scores: op.Where(op.And(keep, np.arange(5)[:, None] > 0), scores, fill)
 
 
+def sinking(keep, fill):
+    """The same by a sum, as the exporters write PyTorch's boolean mask."""
+    return lambda scores: scores + op.Where(op.And(keep, np.arange(5)[:, None] > 0), 0.0, fill)
+
+
 def adding(shown):
     return lambda scores: scores + np.where(shown, 0, -np.inf).astype("f")
 
@@ -219,12 +224,15 @@ idiom(
         "attention with scaled operands": lambda q, k, v: op.Softmax(q * 0.7 @ (k.permute(0, 1, 3, 2) * 0.7)) @ v,
         "attention on three axes": (lambda q, k, v: op.Softmax(q @ k.permute(0, 2, 1) / 3.0) @ v, ROWS * 3),
         "attention with a learned bias": lambda q, k, v: attend(q, k, v, lambda s: s + floats(2, 5, 5)),
-        "attention with a guard": (lambda q, k, v, m: attend(q, k, v, hiding(m, -math.inf), True), FLAGS),
-        "attention with the lowest float": (lambda q, k, v, m: attend(q, k, v, hiding(m, LOWEST)), FLAGS),
-        "attention with -1e9": (lambda q, k, v, m: attend(q, k, v, hiding(m, -1e9)), FLAGS),
+        "attention with a guard": (lambda q, k, v, m: attend(q, k, v, sinking(m, -math.inf), True), FLAGS),
+        "attention with the lowest float": (lambda q, k, v, m: attend(q, k, v, sinking(m, LOWEST)), FLAGS),
+        "attention with -1e9": (lambda q, k, v, m: attend(q, k, v, sinking(m, -1e9)), FLAGS),
+        "attention with a hidden row": (lambda q, k, v, m: attend(q, k, v, sinking(m, -math.inf)), FLAGS),
+        "attention with a constant hidden row": lambda q, k, v: attend(q, k, v, adding(np.tril(LOWER, -1))),
+        "attention with any mask": (lambda q, k, v, m: attend(q, k, v, lambda s: s + m), BIASED),
         "attention with any mask and a guard": (lambda q, k, v, m: attend(q, k, v, lambda s: s + m, True), BIASED),
         "attention whose mask takes the scores' shape": (
-            lambda x, m: attend(x, x, x, lambda s: op.Where(op.Expand(m, op.Shape(s)), LOWEST, s)),
+            lambda x, m: attend(x, x, x, lambda s: s + op.Where(op.Expand(m, op.Shape(s)), LOWEST, 0.0)),
             [("n", 2, "s", 4), Input(("n", 1, 1, "s"), bool)],
         ),
         "attention with a mask for each window": (lambda x: in_windows(x, floats(1, 3, 1, 5, 5)), [("n", 6, 5, 4)]),
@@ -235,8 +243,7 @@ idiom(
     },
     {
         "attention that gives NaN for a hidden row": (lambda q, k, v, m: attend(q, k, v, hiding(m, -math.inf)), FLAGS),
-        "attention with a constant hidden row": lambda q, k, v: attend(q, k, v, adding(np.tril(LOWER, -1))),
-        "attention with any mask": (lambda q, k, v, m: attend(q, k, v, lambda s: s + m), BIASED),
+        "attention that fills with the lowest float": (lambda q, k, v, m: attend(q, k, v, hiding(m, LOWEST)), FLAGS),
         "attention with a small fill": (lambda q, k, v, m: attend(q, k, v, hiding(m, -5.0)), FLAGS),
         "attention that fills above its mask": (
             lambda q, k, v, m: attend(q, k, v, lambda s: op.Where(m, s + np.full((5, 5), LOWEST, "f"), -1e9)),
@@ -253,13 +260,14 @@ idiom(
     HEADS,
     {
         "causal attention": lambda q, k, v: attend(q, k, v, adding(LOWER)),
-        "causal attention by a choice": lambda q, k, v: attend(q, k, v, lambda s: op.Where(LOWER, s, LOWEST)),
+        "causal attention by a choice": lambda q, k, v: attend(q, k, v, lambda s: s + op.Where(LOWER, 0.0, -math.inf)),
         "causal attention of any length": (
             lambda x: attend(x, x, x, lambda s: s + op.Trilu(op.Expand(-math.inf, op.Shape(s, start=2)), 1)),
             [("n", 2, "s", 4)],
         ),
     },
     {
+        "attention with a finite ceiling": lambda q, k, v: attend(q, k, v, lambda s: s + op.Where(LOWER, 0.0, -1e9)),
         "attention that looks ahead": lambda q, k, v: attend(q, k, v, adding(LOWER.T)),
         "attention in a window": lambda q, k, v: attend(q, k, v, adding(np.triu(LOWER, -2))),
         "attention one step ahead": lambda q, k, v: attend(q, k, v, adding(np.tri(5, k=1))),

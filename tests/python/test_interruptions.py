@@ -58,11 +58,12 @@ def save_large(path):
     return path
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=lambda how: how.name)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGHUP], ids=lambda how: how.name)
 def test_killed_while_writing(how, source, options, folder):
     assert run_command("convert", source, *options).returncode == 0
     before = snapshot(folder)
-    with subprocess.Popen([COMMAND, "convert", save_large(source.with_name("large.onnx")), *options]) as process:
+    command = [COMMAND, "convert", save_large(source.with_name("large.onnx")), *options]
+    with subprocess.Popen(["env", "--default-signal=HUP", *command]) as process:
         while not any(path.stat().st_size > 1 << 20 for path in folder.glob("**/.nnferry-*/*/*")):
             assert process.poll() is None
         process.send_signal(how)

@@ -166,7 +166,17 @@ def test_each_kind_of_storage(folder, kind):
 
 def test_the_weights_give_the_input_its_type(folder):
     records = {"fc_weight": dense(WEIGHT.astype(np.float16)), "fc_bias": dense(BIAS.astype(np.float16))}
-    assert nnferry.inspect(save(folder, records=records))["inputs"][0]["type"] == "float16[batch,3]"
+    assert nnferry.inspect(save(folder, records=records))["inputs"][0]["type"] == "float16"
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 1, 3), (2, 3, 1, 1)])
+def test_a_rank_that_nothing_proves_stays_free(folder, shape):
+    path, x = save(folder), floats(*shape)
+    scores = np.exp(x.reshape(2, 3) @ WEIGHT.T + BIAS)
+    expected = [scores / scores.sum(1, keepdims=True)]
+    nnferry.export(path, folder / "free.onnx")
+    assert_same(run_onnxruntime(folder / "free.onnx", [x]), expected)
+    assert_same(run_module(convert(path, folder).load(), [x]), expected)
 
 
 def reordered(value):
@@ -224,8 +234,8 @@ def test_params_alone_are_explained(folder):
 def test_a_label_is_no_input_whatever_its_name(folder):
     report = nnferry.inspect(save(folder))
     assert [(each["name"], each["type"]) for each in report["inputs"] + report["outputs"]] == [
-        ("data", "float32[batch,3]"),
-        ("prob_output", "float32[batch,4]"),
+        ("data", "float32"),
+        ("prob_output", "float32[?,4]"),
     ]
     assert (report["format"], report["operators"]) == ("MXNet", {"FullyConnected": 1, "SoftmaxOutput": 1})
 

@@ -45,7 +45,7 @@ def write(source, out):
         nnferry.export(source, out, force=True, inputs=shapes, **options)
         if inputs is not None:
             onnx.checker.check_model(out, full_check=True)
-            assert_same(run_onnxruntime(out, inputs), run_onnxruntime(model, inputs), tolerance)
+            assert_same(run_onnxruntime(out, inputs), run_onnxruntime(model, inputs), tolerance, options.get("fp16"))
         return onnx.load(out)
 
     return convert

@@ -203,6 +203,7 @@ def fake(kind, slots, outputs, arguments, **attributes):
 
 
 X = ["x"] * 3
+HALVES = ["((x * 9).floor() + 0.5)"] * 3
 PAIR = linear("dequantize", linear("quantize", X, SCALE, -1), SCALE, -1)
 STORED = tuple(f"x * {code}" for code in linear("dequantize", [LEVELS.format("float32")] * 3, SCALES, 1))
 QUANTIZATION = [
@@ -211,6 +212,7 @@ QUANTIZATION = [
     *both(linear("dequantize", linear("quantize", X, SCALES, 1, rounding=1), SCALES, 1)),
     *both(linear("dequantize", linear("quantize", X, SCALE, -1, observes=True), SCALE, -1, observes=True)),
     *[row for bits in (8, 4) for ties in (0, 1) for row in both(linear("quantize", X, SCALE, -1, bits, ties))],
+    *[row for ties in (0, 1) for row in both(linear("quantize", HALVES, "paddle.full([1], 127.0)", -1, 8, ties))],
     *both(linear("dequantize", X, SCALES, 1, bits=5)),
     Row("x * " + linear("dequantize", [LEVELS.format("int8")] * 3, SCALE, -1)[0], WIDE),
     *[

@@ -68,6 +68,8 @@ POOLING = [
     *image("[f(x, k, s, 'SAME') for f in (F.max_pool2d, F.avg_pool2d) for k, s in [(3, 2), (2, 1), (2, 3)]]"),
     *image("F.avg_pool2d(x, 3, 2, 'SAME', exclusive=False), F.max_pool2d(x, [3, 2], padding='VALID')"),
     Row("F.avg_pool2d(x, [3, 2]), F.max_pool2d(x, [3, 2])", floats(1, 2, 2, 6)),
+    Row("F.avg_pool2d(x, [3, 2]), F.max_pool2d(x, [3, 2])", floats(1, 2, 2, 5), free=(0, 2, 3)),
+    Row("F.avg_pool2d(x, 5, 3, 1, exclusive=False), F.avg_pool2d(x, 5, 3, 1)", floats(1, 2, 2, 6), free=(0, 2, 3)),
     last("F.max_pool2d(x, 3, 2, 1, data_format='NHWC'), F.adaptive_avg_pool2d(x, 3, data_format='NHWC')"),
     Row("F.max_pool1d(x, 3, 2, 1), F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 4)", LINE),
     volume("F.max_pool3d(x, 3, 2, 1, ceil_mode=True), F.avg_pool3d(x, 2, padding=1, exclusive=False)"),

@@ -51,7 +51,8 @@ def test_batch_and_length_stay_free(name):
 
 @pytest.mark.parametrize("name", ["split heads", "join the free sizes"])
 def test_shape_arithmetic_becomes_reshape_codes(name):
-    assert operators_of(mxnet_backend.prepare(graph("float[n, t, 6] x", SIZES + SEQUENCES[name]))) == ["Reshape"]
+    prepared = mxnet_backend.prepare(graph("float[n, t, 6] x", SIZES + SEQUENCES[name]))
+    assert operators_of(prepared) == ["broadcast_to", "reshape_like", "Reshape"]  # The first two check the 6.
 
 
 CONV = "c = Conv <pads = [1, 1, 1, 1]> (x, w, b) "
@@ -177,13 +178,35 @@ def test_a_tied_weight_is_stored_once():
     assert os.path.getsize(f"{prepared.prefix}-0000.params") < table.nbytes * 1.1
 
 
-def test_sizes_of_one_name_are_checked_where_they_are_taken_to_be_equal():
-    body = """m = ReduceMax <keepdims = 0> (x) k = Constant <value = float {0}> () c = Greater (m, k)
+@pytest.mark.parametrize(
+    "body",
+    [
+        """m = ReduceMax <keepdims = 0> (x) k = Constant <value = float {0}> () c = Greater (m, k)
         y = If (c) <then_branch = a () => (float[n] r) { r = Neg (x) },
-                    else_branch = b () => (float[n] s) { s = Neg (z) }>"""
-    prepared = check(graph("float[n] x, float[n] z", body), [abs(floats(3)), floats(3)], [-abs(floats(2)), floats(2)])
+                    else_branch = b () => (float[n] s) { s = Neg (z) }>""",
+        """s = Shape (x) t = Shape (z) d = Sub (t, s) zero = Constant <value = int64[1] {0}> ()
+        p = Concat <axis = 0> (zero, d) y = Pad (x, p)""",
+    ],
+    ids=["branches", "pad"],
+)
+def test_sizes_of_one_name_are_not_taken_to_be_equal(body):
+    with pytest.raises(nnferry.Refusal, match="--input x:<n> --input z:<n>"):
+        mxnet_backend.prepare(graph("float[n] x, float[n] z", body))
+
+
+@pytest.mark.parametrize("loader", ["checkpoint", "gluon"])
+@pytest.mark.parametrize("shape", [(2, 4, 3), (2, 1, 4), (2, 6, 2), (2, 12)])
+def test_a_fixed_size_is_checked(loader, shape):
+    prepared = check(graph("float[n, 3, 4] x", "y = Relu (x)"), [floats(2, 3, 4)])
     with pytest.raises(mxnet_backend.MxnetError):
-        prepared.run([floats(3), floats(1)])
+        mxnet_backend.run_checkpoint(prepared.prefix, {"x": floats(*shape)}, loader)
+
+
+def test_a_computed_bound_is_clamped_or_refused():
+    sizes = "s = Shape (x) zero = Constant <value = int64[1] {0}> () three = Constant <value = int64[1] {3}> ()"
+    check(graph("float[n] x", f"{sizes} y = Slice (table, zero, s)", table=floats(4)), [floats(2)], [floats(7)])
+    with pytest.raises(nnferry.Refusal, match="needs its bounds"):
+        mxnet_backend.prepare(graph("float[n] x", f"{sizes} start = Sub (s, three) y = Slice (x, start, s)"))
 
 
 def test_a_refusal_lists_every_problem_and_the_input_to_give(tmp_path):

@@ -64,7 +64,7 @@ void write(const std::vector<Case>& cases, const fs::path& folder) try {
   {
     Staging staging(folder / "cases");
     for (const Case& each : cases) write_case(each, staging.folder() / each.name);
-    staging.publish_files(folder, names);
+    staging.publish_files(folder, [&] { return Staging::Plan{names}; });
   }
   fs::create_directories(folder);
 } catch (const fs::filesystem_error& error) {

@@ -103,4 +103,22 @@ Bytes concat_bytes(std::vector<Bytes> parts) {
   return std::make_shared<JoinedBytes>(std::move(parts), std::move(ends));
 }
 
+bool has_same_bytes(const ByteSource& a, const ByteSource& b) {
+  if (a.size() != b.size()) return false;
+  constexpr std::int64_t kLargestPiece = std::int64_t{4} << 20;
+  const std::int64_t granule = std::max(a.granule(), b.granule());
+  std::vector<std::byte> left;
+  std::vector<std::byte> right;
+  for (std::int64_t done = 0, step = granule * std::max<std::int64_t>(1, 256 / granule); done < a.size();) {
+    left.resize(static_cast<std::size_t>(std::min(step, a.size() - done)));
+    right.resize(left.size());
+    a.read(done, left);
+    b.read(done, right);
+    if (std::memcmp(left.data(), right.data(), left.size()) != 0) return false;
+    done += step;
+    step = granule * std::max<std::int64_t>(1, kLargestPiece / granule);
+  }
+  return true;
+}
+
 }  // namespace nnferry

@@ -51,4 +51,7 @@ Bytes concat_bytes(std::vector<Bytes> parts);
 /// The depth of a view of all of `parts`.
 int depth_above(const std::vector<Bytes>& parts);
 
+/// Compares a few bytes first: different weights differ there.
+bool has_same_bytes(const ByteSource& a, const ByteSource& b);
+
 }  // namespace nnferry

@@ -99,6 +99,15 @@ std::optional<Dim> Dim::divided_by(const Dim& divisor) const {
   return result && *result * divisor == *this ? result : std::nullopt;
 }
 
+std::vector<Dim> Dim::zero_causes() const {
+  if (at_least(1)) return {};
+  if (!terms_ || terms_->size() != 1 || constant_ != 0) return {*this};
+  std::vector<Dim> causes;
+  for (const Symbol& factor : terms_->front().factors)
+    causes.emplace_back().terms_ = std::make_shared<const Terms>(1, Term{{factor}, 1});
+  return causes;
+}
+
 std::string Dim::print(bool by_identity) const {
   if (!terms_) return std::to_string(constant_);
   std::string text;

@@ -27,6 +27,9 @@ class Dim {
   [[nodiscard]] bool at_least(std::int64_t bound) const;
   /// The quotient, if `divisor` provably leaves no remainder.
   [[nodiscard]] std::optional<Dim> divided_by(const Dim& divisor) const;
+  /// Dims of which one is zero just when this is: the symbols of a product, and otherwise this itself. None if it is
+  /// provably positive.
+  [[nodiscard]] std::vector<Dim> zero_causes() const;
 
   /// For people: `2*batch+1`, with `?` for a symbol that has no name.
   [[nodiscard]] std::string to_string() const;

@@ -1,6 +1,7 @@
 #include "nnferry/graph/element.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -132,6 +133,12 @@ void store_float(DType dtype, std::byte* data, std::int64_t index, double value)
   } else {
     fail("real numbers cannot be stored as {}", name_of(dtype));
   }
+}
+
+double rounded(DType dtype, double value) {
+  std::array<std::byte, sizeof(double)> stored{};
+  store_float(dtype, stored.data(), 0, value);
+  return load_float(dtype, stored.data(), 0);
 }
 
 double lowest_finite(DType dtype) {

@@ -18,6 +18,9 @@ void store_int(DType dtype, std::byte* data, std::int64_t index, std::int64_t va
 /// For the trainable float types. Rounds to nearest, ties to even.
 void store_float(DType dtype, std::byte* data, std::int64_t index, double value);
 
+/// The nearest value of a trainable float type.
+double rounded(DType dtype, double value);
+
 /// The most negative finite value of a trainable float type.
 double lowest_finite(DType dtype);
 

@@ -1,5 +1,6 @@
 #include "nnferry/graph/graph.h"
 
+#include <algorithm>
 #include <iterator>
 
 namespace nnferry {
@@ -148,6 +149,15 @@ void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit) {
   for (const Node& node : graph.nodes()) {
     for (Graph* inner : node.subgraphs()) for_each_graph(*inner, visit);
   }
+}
+
+bool is(const Node* node, std::string_view name) {
+  if (node == nullptr) return false;
+  return node->domain.empty() ? node->op == name : name.ends_with(node->op) && node->full_name() == name;
+}
+
+bool is_any(const Node* node, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) { return is(node, name); });
 }
 
 }  // namespace nnferry

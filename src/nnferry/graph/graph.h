@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <list>
 #include <memory>
 #include <optional>
@@ -132,6 +133,10 @@ class Node {
   std::vector<std::size_t> use_positions_;  ///< Where each input lists this use, so that unlinking takes one step.
   Values outputs_;
 };
+
+/// Whether the node is this operator, which is `Add` or `domain::Name`. False for null.
+bool is(const Node* node, std::string_view name);
+bool is_any(const Node* node, std::initializer_list<std::string_view> names);
 
 /// The name and declared type of a graph's output. They outlast the value that stands there.
 struct Port {

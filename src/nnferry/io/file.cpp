@@ -1,6 +1,7 @@
 #include "nnferry/io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -101,6 +102,17 @@ bool File::copy_from(const FilePosition& from, std::int64_t offset, std::int64_t
     if (::copy_file_range(source.descriptor_, &in, descriptor_, &out, left, 0) <= 0) return false;
   }
   return true;
+}
+
+// EINVAL: the file system has no such promise to give.
+void File::sync() const {
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to("write");
+}
+
+// Some network file systems lock no folders. That is no reason not to write there.
+void File::lock() const {
+  while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+  }
 }
 
 void File::close() {

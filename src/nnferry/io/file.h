@@ -27,6 +27,10 @@ class File {
   void reserve(std::int64_t size) const;
   /// Copies inside the kernel. Returns false where these two files do not allow that.
   [[nodiscard]] bool copy_from(const FilePosition& from, std::int64_t offset, std::int64_t size) const;
+  /// Returns once its contents, or a folder's entries, would outlast a power cut.
+  void sync() const;
+  /// Waits until no other process holds this file or folder, and then holds it until it is closed.
+  void lock() const;
   /// Reports the errors that some file systems keep until now.
   void close();
 

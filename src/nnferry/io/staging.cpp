@@ -1,15 +1,40 @@
 #include "nnferry/io/staging.h"
 
+#include <fcntl.h>
+
+#include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
 
 #include "nnferry/graph/error.h"
+#include "nnferry/io/file.h"
 
 namespace nnferry {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+/// False if something stands at `to`.
+bool rename_to_vacancy(const fs::path& from, const fs::path& to) {
+  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
+  // Not every file system has that flag. The plain call then also names any other cause.
+  if (errno == EEXIST || is_occupied(to)) return false;
+  fs::rename(from, to);
+  return true;
+}
+
+void sync_contents(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.is_directory()) sync_contents(entry);
+    File::open(entry).sync();
+  }
+}
+
+}  // namespace
 
 Staging::Staging(const fs::path& destination) {
   const fs::path parent = fs::absolute(destination).parent_path();
@@ -29,20 +54,31 @@ Staging::~Staging() {
   for (const fs::path& parent : made_parents_) fs::remove(parent, ignored);
 }
 
-void Staging::publish_folder(const fs::path& destination) const { fs::rename(folder(), destination); }
+bool Staging::publish_folder(const fs::path& destination) const { return rename_to_vacancy(folder(), destination); }
 
-void Staging::publish_files(const fs::path& target, const std::vector<std::string>& names) {
+void Staging::publish_files(const fs::path& target, const std::function<Plan()>& make_plan) {
+  const File held = File::open(target);
+  held.lock();
+  const Plan plan = make_plan();
+  const auto is_there = [&](const std::string& name) { return is_occupied(target / name); };
+  const bool replaces = plan.replaces && std::ranges::any_of(plan.names, is_there);
+  if (replaces) sync_contents(folder());
   const fs::path old = root_ / "old";
   fs::create_directory(old);
   std::vector<std::pair<fs::path, fs::path>> moves;
   const auto move = [&](const fs::path& from, const fs::path& to) {
     if (!is_occupied(from)) return;
-    fs::rename(from, to);
+    if (!rename_to_vacancy(from, to))
+      fail("{} appeared during the conversion, and was left as it is", printable(to.native()));
     moves.emplace_back(from, to);
   };
   try {
-    for (const std::string& name : names) move(target / name, old / name);
-    for (auto name = names.rbegin(); name != names.rend(); ++name) move(folder() / *name, target / *name);
+    for (const std::string& name : plan.names) {
+      const auto backup = plan.backups.find(name);
+      if (replaces) move(target / name, backup != plan.backups.end() ? target / backup->second : old / name);
+    }
+    for (auto name = plan.names.rbegin(); name != plan.names.rend(); ++name) move(folder() / *name, target / *name);
+    if (replaces) held.sync();
   } catch (...) {
     holds_old_files_ = true;  // Stays set if even putting them back fails.
     for (; !moves.empty(); moves.pop_back()) fs::rename(moves.back().second, moves.back().first);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,13 +21,22 @@ class Staging {
   /// Where to write the new files.
   [[nodiscard]] std::filesystem::path folder() const { return root_ / "new"; }
 
-  /// Renames the whole folder to `destination`, which must not exist.
-  void publish_folder(const std::filesystem::path& destination) const;
+  /// Renames the whole folder to `destination`. False, and changes nothing, if something stands there.
+  [[nodiscard]] bool publish_folder(const std::filesystem::path& destination) const;
 
-  /// Replaces the files `names` in `target` by the staged ones; a name that was not staged is just removed.
-  /// The first name is the graph's: it leaves first and arrives last, so that it never stands beside the wrong
-  /// weights. If a step fails, the old files are put back.
-  void publish_files(const std::filesystem::path& target, const std::vector<std::string>& names);
+  /// What to do in a folder.
+  struct Plan {
+    /// The files that the staged ones replace; one that was not staged is just removed. The first is the graph's: it
+    /// leaves first and arrives last, so that it never stands beside the wrong weights.
+    std::vector<std::string> names;
+    bool replaces = true;  ///< Without it, a file that is there is an error.
+    /// The new names of those old files that are to stay.
+    std::map<std::string, std::string> backups;
+  };
+
+  /// Makes the plan and carries it out, while other conversions keep out of `target`. Old files go only once the new
+  /// ones are on the disk. If a step fails, they are put back.
+  void publish_files(const std::filesystem::path& target, const std::function<Plan()>& make_plan);
 
  private:
   std::filesystem::path root_;

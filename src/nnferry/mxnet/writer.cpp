@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
-#include "nnferry/graph/clone.h"
 #include "nnferry/io/staging.h"
 #include "nnferry/mxnet/write/emitter.h"
 #include "nnferry/mxnet/write/files.h"
@@ -23,24 +21,6 @@ namespace fs = std::filesystem;
 /// The symbol file, then the params file.
 std::array<fs::path, 2> files_of(const fs::path& out) {
   return {out.native() + "-symbol.json", out.native() + "-0000.params"};
-}
-
-/// Takes free sizes of different inputs that have one name to be equal. Returns whether there were any.
-bool unite_named_sizes(Graph& graph) {
-  std::map<std::string, Dim> sizes;
-  bool has_united = false;
-  for (Value* input : graph.inputs) {
-    if (!input->type.shape) continue;
-    const Shape own = *input->type.shape;
-    for (Dim& size : *input->type.shape) {
-      // A name that one input repeats is a mere placeholder.
-      if (size.name().empty() || std::ranges::count(own, size.name(), &Dim::name) > 1) continue;
-      const auto [first, is_new] = sizes.try_emplace(size.name(), size);
-      has_united = has_united || (!is_new && first->second != size);
-      size = first->second;
-    }
-  }
-  return has_united;
 }
 
 /// Spells each Einsum by products and sums, which needs its operands' ranks. Returns whether it changed any.
@@ -74,30 +54,6 @@ bool rule_out_zero_sizes(Graph& graph) {
   return has_changed;
 }
 
-struct Attempt {
-  Checkpoint checkpoint;
-  bool lacked_sizes;
-};
-
-Attempt attempt(Model& model, Diagnostics& diagnostics) {
-  Graph& graph = *model.graph;
-  const auto has_converter = [](const Node& node) { return writing::registry().find(node.full_name()) != nullptr; };
-  normalize(model, has_converter, diagnostics);
-  const bool has_decomposed = decompose_einsums(graph);
-  if ((diagnostics.empty() && rule_out_zero_sizes(graph)) || has_decomposed)
-    normalize(model, has_converter, diagnostics);
-  if (diagnostics.empty()) {  // These take every node to be valid.
-    fuse_log_softmax(graph);
-    fuse_linear_layers(graph);
-  }
-  writing::Net net;
-  writing::Emitter emitter(net, diagnostics);
-  emitter.emit_model(graph);
-  if (!diagnostics.empty()) return {{}, emitter.lacked_sizes()};
-  const auto [nodes, outputs] = net.finish();
-  return {{writing::symbol_file(nodes, outputs), writing::params_file(nodes)}, false};
-}
-
 }  // namespace
 
 void check_destination(const fs::path& out, bool force) {
@@ -112,22 +68,25 @@ void check_destination(const fs::path& out, bool force) {
 
 Checkpoint translate(Model& model, Diagnostics& diagnostics) {
   if (model.graph->outputs().empty()) fail("the model has no outputs");
-  // Equal names do not prove equal sizes, so that is assumed only where the model would otherwise be refused. MXNet
-  // then checks it when it binds the graph.
-  std::optional<Model> united;
-  if (model.graph->inputs.size() > 1) {
-    united = model;
-    united->graph = clone(*model.graph);
-    if (!unite_named_sizes(*united->graph)) united.reset();
+  Graph& graph = *model.graph;
+  const auto has_converter = [](const Node& node) { return writing::registry().find(node.full_name()) != nullptr; };
+  normalize(model, has_converter, diagnostics);
+  const bool has_decomposed = decompose_einsums(graph);
+  if ((diagnostics.empty() && rule_out_zero_sizes(graph)) || has_decomposed)
+    normalize(model, has_converter, diagnostics);
+  if (diagnostics.empty()) {  // These take every node to be valid.
+    fuse_log_softmax(graph);
+    fuse_linear_layers(graph);
   }
-  const std::size_t earlier_reports = diagnostics.size();
-  Attempt first = attempt(model, diagnostics);
-  if (!first.lacked_sizes || !united) return std::move(first.checkpoint);
-  diagnostics.truncate(earlier_reports);
-  return attempt(*united, diagnostics).checkpoint;
+  writing::Net net;
+  writing::Emitter emitter(net, diagnostics);
+  emitter.emit_model(graph);
+  if (!diagnostics.empty()) return {};
+  const auto [nodes, outputs] = net.finish();
+  return {writing::symbol_file(nodes, outputs), writing::params_file(nodes)};
 }
 
-void write_checkpoint(const Checkpoint& checkpoint, const fs::path& out, const Strings& sources,
+void write_checkpoint(const Checkpoint& checkpoint, const fs::path& out, const Strings& sources, bool force,
                       const WriteProgress& progress) {
   const auto [symbol, params] = files_of(out);
   protect_sources(symbol, sources);
@@ -135,7 +94,11 @@ void write_checkpoint(const Checkpoint& checkpoint, const fs::path& out, const S
   Staging staging(symbol);
   write_file(staging.folder() / params.filename(), checkpoint.params, progress);
   write_file(staging.folder() / symbol.filename(), {owned_bytes(checkpoint.symbol)});
-  staging.publish_files(fs::absolute(symbol).parent_path(), {symbol.filename(), params.filename()});
+  Staging::Plan plan{{symbol.filename(), params.filename()}, force};
+  staging.publish_files(fs::absolute(symbol).parent_path(), [&] {
+    check_destination(out, force);
+    return plan;
+  });
 }
 
 }  // namespace nnferry::mxnet

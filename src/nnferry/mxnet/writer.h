@@ -23,6 +23,6 @@ Checkpoint translate(Model& model, Diagnostics& diagnostics);
 
 /// Writes both files, or neither. It never replaces one of `sources`.
 void write_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& out, const Strings& sources,
-                      const WriteProgress& progress);
+                      bool force, const WriteProgress& progress);
 
 }  // namespace nnferry::mxnet

@@ -4,6 +4,9 @@
 #include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
+#include <functional>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "nnferry/graph/error.h"
 #include "nnferry/schema/lookup.h"
@@ -52,6 +55,58 @@ void set_retired_aside(onnx::GraphProto& graph) {
   }
 }
 
+void infer(onnx::ModelProto& model) {
+  onnx::shape_inference::InferShapes(model, &schema::registry(),
+                                     onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
+}
+
+bool has_subgraph(const onnx::NodeProto& node) {
+  return std::ranges::any_of(node.attribute(), &onnx::AttributeProto::has_g);
+}
+
+void for_each_use(const onnx::NodeProto& node, const std::function<void(const std::string&)>& visit) {
+  std::ranges::for_each(node.input(), visit);
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    for (const onnx::NodeProto& inner : attribute.g().node()) for_each_use(inner, visit);
+    for (const onnx::ValueInfoProto& output : attribute.g().output()) visit(output.name());
+  }
+}
+
+/// ONNX's inference copies all the types that it knows for each subgraph, which takes quadratic time. So it is shown a
+/// few nodes at a time, as a graph whose inputs are what they use.
+void infer_in_stretches(onnx::ModelProto& model) {
+  constexpr int kMostSubgraphs = 64;
+  constexpr int kStretch = 16;
+  if (std::ranges::count_if(model.graph().node(), has_subgraph) <= kMostSubgraphs) return infer(model);
+  onnx::GraphProto whole;
+  whole.Swap(model.mutable_graph());
+  std::unordered_map<std::string, onnx::ValueInfoProto> types;
+  std::unordered_map<std::string, const onnx::TensorProto*> constants;
+  std::unordered_map<std::string, const onnx::ValueInfoProto*> outputs;
+  for (const onnx::ValueInfoProto& input : whole.input()) types[input.name()] = input;
+  for (const onnx::TensorProto& tensor : whole.initializer()) constants[tensor.name()] = &tensor;
+  for (const onnx::ValueInfoProto& output : whole.output()) outputs[output.name()] = &output;
+  for (int first = 0; first < whole.node_size(); first += kStretch) {
+    onnx::GraphProto& part = *model.mutable_graph() = {};
+    std::unordered_set<std::string> seen;
+    for (int i = first; i < std::min(first + kStretch, whole.node_size()); ++i) {
+      onnx::NodeProto& node = *part.add_node() = std::move(*whole.mutable_node(i));
+      for_each_use(node, [&](const std::string& name) {
+        if (!seen.insert(name).second) return;
+        if (const auto type = types.find(name); type != types.end()) *part.add_input() = type->second;
+        if (const auto found = constants.find(name); found != constants.end()) *part.add_initializer() = *found->second;
+      });
+      for (const std::string& name : node.output()) {
+        if (const auto output = outputs.find(name); output != outputs.end()) *part.add_output() = *output->second;
+      }
+    }
+    infer(model);
+    for (const auto* infos : {&part.value_info(), &part.output()}) {
+      for (const onnx::ValueInfoProto& info : *infos) types[info.name()] = info;
+    }
+  }
+}
+
 Verdict judge(const onnx::ModelProto& model) {
   onnx::ModelProto copy = model;
   set_retired_aside(*copy.mutable_graph());
@@ -67,8 +122,7 @@ Verdict judge(const onnx::ModelProto& model) {
     *copy.mutable_graph()->mutable_input() = model.graph().input();
     *copy.mutable_graph()->mutable_output() = model.graph().output();
     forget_declared_shapes(*copy.mutable_graph());
-    onnx::shape_inference::InferShapes(copy, &schema::registry(),
-                                       onnx::ShapeInferenceOptions(/*check_type_val=*/true, /*strict_mode_val=*/1));
+    infer_in_stretches(copy);
   } catch (const std::runtime_error& error) {
     return {grade, error.what()};
   } catch (const std::logic_error& error) {

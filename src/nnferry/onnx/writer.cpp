@@ -52,14 +52,18 @@ Writer Writer::of_graph(const Model& model, const Changes& changes) {
 void Writer::write(const fs::path& out, bool external_data, bool force, const WriteProgress& progress) const {
   const fs::path data = out.native() + ".data";
   const Draft::Files files = draft_->lay_out(data.filename(), external_data);
-  protect_sources(out, sources_);
-  check_destination(out, force);
-  if (!files.data.empty()) {
-    protect_sources(data, sources_);
-    check_destination(data, force);
-  }
-  Strings names{out.filename()};
-  if (!files.data.empty() || is_stale(data, out, sources_)) names.push_back(data.filename());
+  const auto make_plan = [&] {
+    Staging::Plan plan{{out.filename()}, force};
+    protect_sources(out, sources_);
+    check_destination(out, force);
+    if (!files.data.empty()) {
+      protect_sources(data, sources_);
+      check_destination(data, force);
+    }
+    if (!files.data.empty() || is_stale(data, out, sources_)) plan.names.push_back(data.filename());
+    return plan;
+  };
+  make_plan();  // To fail before the work, too.
 
   progress(0, 0);
   Staging staging(out);
@@ -71,7 +75,7 @@ void Writer::write(const fs::path& out, bool external_data, bool force, const Wr
   }
   write_file(staging.folder() / out.filename(), files.model,
              [&](std::int64_t done, std::int64_t) { progress(data_size + done, total); });
-  staging.publish_files(fs::absolute(out).parent_path(), names);
+  staging.publish_files(fs::absolute(out).parent_path(), make_plan);
 }
 
 }  // namespace nnferry::onnx_format

@@ -143,4 +143,9 @@ Value* suppress(Net& b, Value* boxes, Value* is_candidate, const Suppression& ru
       .front();
 }
 
+void require_one_image(const Value* images, const Value* boxes) {
+  if (fixed_size(images, 0).value_or(boxes->producer() == nullptr ? 1 : 0) == 1) return;
+  fail("it tells its images apart by LoD, which ONNX lacks: export it with boxes_num, or give --input a batch of 1");
+}
+
 }  // namespace nnferry::paddle

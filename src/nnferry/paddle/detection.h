@@ -49,4 +49,8 @@ struct Suppression {
 /// Returns the survivors' positions in row-major order.
 Value* suppress(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule);
 
+/// For boxes without counts, whose images only LoD tells apart. Boxes that are an input of the model have no LoD, so
+/// with a free batch size Paddle too takes one image.
+void require_one_image(const Value* images, const Value* boxes);
+
 }  // namespace nnferry::paddle

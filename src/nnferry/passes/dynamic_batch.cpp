@@ -38,18 +38,6 @@ const Shape& shape_of(const Value& value) {
   return *value.type.shape;
 }
 
-bool has_same_bytes(const ByteSource& bytes, std::int64_t first, std::int64_t second, std::int64_t count) {
-  constexpr std::int64_t kPiece = 1 << 16;
-  for (std::int64_t done = 0; done < count; done += kPiece) {
-    std::vector<std::byte> a(std::min(kPiece, count - done));
-    std::vector<std::byte> b(a.size());
-    bytes.read(first + done, a);
-    bytes.read(second + done, b);
-    if (a != b) return false;
-  }
-  return true;
-}
-
 class Freer {
  public:
   Freer(Graph& graph, const BatchAxes& axes, Diagnostics& diagnostics)
@@ -349,7 +337,8 @@ class Freer {
     const std::int64_t runs = element_count({tensor.dims().begin(), tensor.dims().begin() + place.axis}) * *outer;
     const std::int64_t run = tensor.bytes()->size() / runs;
     for (std::int64_t start = 0; start < tensor.bytes()->size(); start += run) {
-      if (!has_same_bytes(*tensor.bytes(), start, start + (run / frozen_), run - (run / frozen_))) return false;
+      const auto from = [&](std::int64_t first) { return slice_bytes(tensor.bytes(), first, run - (run / frozen_)); };
+      if (!has_same_bytes(*from(start), *from(start + (run / frozen_)))) return false;
     }
     return true;
   }

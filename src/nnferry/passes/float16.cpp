@@ -27,10 +27,6 @@ bool is_float32(const Value* value) {
   return value != nullptr && value->type.is_tensor() && value->type.dtype == DType::Float32;
 }
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
-  return node.domain.empty() && std::ranges::find(ops, node.op) != ops.end();
-}
-
 /// Reads the tensor piece by piece.
 Need need_of(const Tensor& tensor) {
   constexpr float kLargest = 65504;
@@ -50,18 +46,18 @@ Need need_of(const Tensor& tensor) {
 /// Whether the node's results inherit what its input `slot` needs.
 bool passes_on(const Node& node, std::size_t slot, Need need) {
   if (need == Need::Tiny) {
-    return is_any(node, {"Add", "Max", "Clip", "Where", "Sqrt", "Pow", "Reciprocal", "Cast", "CastLike", "Identity",
-                         "Expand", "Reshape", "Squeeze", "Unsqueeze"});
+    return is_any(&node, {"Add", "Max", "Clip", "Where", "Sqrt", "Pow", "Reciprocal", "Cast", "CastLike", "Identity",
+                          "Expand", "Reshape", "Squeeze", "Unsqueeze"});
   }
-  if (is_any(node, {"Clip", "Div"})) return slot == 0;
-  return !is_any(node,
+  if (is_any(&node, {"Clip", "Div"})) return slot == 0;
+  return !is_any(&node,
                  {"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Sign", "Attention",
                   "LayerNormalization", "RMSNormalization", "InstanceNormalization", "BatchNormalization"});
 }
 
 /// These read floats as bits, counts or coordinates, or hold quantization's scales.
 bool keeps_float32(const Node& node, std::size_t slot) {
-  return is_any(node, {"BitCast", "Range", "OneHot", "QuantizeLinear", "DequantizeLinear", "QLinearMatMul"}) ||
+  return is_any(&node, {"BitCast", "Range", "OneHot", "QuantizeLinear", "DequantizeLinear", "QLinearMatMul"}) ||
          (node.is("Resize") && slot > 0);
 }
 
@@ -90,7 +86,7 @@ class Converter {
     const std::vector<std::size_t> slots = slots_to_narrow(node);
     if (slots.empty()) mark_outputs(node);
     // These take any type, and give the same whichever it is.
-    if (is_any(node, {"Cast", "Shape", "Size"})) return;
+    if (is_any(&node, {"Cast", "Shape", "Size"})) return;
     for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
       Value* input = node.input(slot);
       if (narrowed_.contains(input) != std::ranges::binary_search(slots, slot))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nnferry/graph/graph.h"
+#include "nnferry/passes/premise.h"
 
 namespace nnferry {
 
@@ -9,6 +10,6 @@ namespace nnferry {
 void fuse_log_softmax(Graph& graph);
 
 /// Turns what exporters take apart back into the calls that it came from. Needs a normalized graph, and leaves one.
-void recover_idioms(Graph& graph);
+[[nodiscard]] std::vector<Premise> recover_idioms(Graph& graph, bool is_from_pytorch);
 
 }  // namespace nnferry

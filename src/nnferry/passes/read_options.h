@@ -18,6 +18,8 @@ struct ReadOptions {
   Strings outputs;
   /// From a custom Paddle operator to the `[DOMAIN::]NAME` of the custom ONNX operator that stands for it.
   std::map<std::string, std::string> renamed_ops;
+  /// Give an input whose rank nothing proves the usual one. That serves to make up inputs, never to convert.
+  bool guesses_ranks = false;
 };
 
 }  // namespace nnferry

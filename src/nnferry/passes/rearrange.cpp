@@ -100,6 +100,10 @@ bool is_rearrangement(const Node& node) {
          node.is("Transpose") || node.is("Split") || node.is("Expand") || node.is("Tile");
 }
 
+bool picks_from_first_input(const Node& node) {
+  return (is_rearrangement(node) && !node.is("Concat")) || node.is("GatherElements") || node.is("GatherND");
+}
+
 std::optional<std::vector<ElementSource>> element_sources(const Node& node, std::size_t slot, std::int64_t limit) {
   if (!is_rearrangement(node)) return std::nullopt;
   const std::optional<Ints> to = small_dims(node.output(slot), limit);

@@ -20,6 +20,8 @@ struct ElementSource {
 bool is_rearrangement(const Node& node);
 /// Whether it leaves them in their order, and changes at most the shape.
 bool keeps_element_order(const Node& node);
+/// Whether each element of its results is one of its first input.
+bool picks_from_first_input(const Node& node);
 
 /// The source of each element of the node's output `slot`. Empty unless the node is a rearrangement, the shapes are
 /// static, its indices are constants, and the result has at most `limit` elements.

@@ -73,7 +73,7 @@ Result reshape(Node& node, Symbols& symbols) {
 
 Result flatten(Node& node, Symbols& /*symbols*/) {
   const Result& from = input_shape(node);
-  if (!from) return std::nullopt;
+  if (!from) return unknown_shape(2);
   const std::int64_t axis = node.attributes.integer("axis", 1);
   const auto split = from->begin() + (axis == std::ssize(*from) ? axis : normalize_axis(axis, std::ssize(*from)));
   return Shape{product({from->begin(), split}), product({split, from->end()})};

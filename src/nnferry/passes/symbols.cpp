@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "nnferry/graph/limits.h"
+#include "nnferry/passes/ranges.h"
 #include "nnferry/passes/rearrange.h"
 
 namespace nnferry {
@@ -39,7 +40,6 @@ std::optional<Dim> apply(const Node& node, const std::vector<Dim>& x, Symbols& s
   if (node.is("Cast")) {
     const DType to = node.output()->type.dtype;
     if (to == DType::Bool) return a == 0 || a.at_least(1) ? Dim(a != 0) : symbols.apply("bool", x, true);
-    if (to == DType::Int32 && a.is_static()) return static_cast<std::int32_t>(a.value().value_or(0));
     return a;
   }
   if (node.is("Where"))
@@ -112,6 +112,19 @@ std::optional<std::vector<Dim>> track_output(Node& node, std::size_t slot, const
   return results;
 }
 
+/// A Dim is an integer of any size, but an element is one of its type.
+void wrap_elements(Value& output, Symbols& symbols) {
+  const bool is_narrow = output.type.dtype == DType::Int32;
+  const bool may_wrap = Ranges().may_wrap(*output.producer());
+  for (Dim& element : *output.elements) {
+    if (element.is_static()) {
+      if (is_narrow) element = static_cast<std::int32_t>(*element.value());
+    } else if (may_wrap) {
+      element = symbols.apply(is_narrow ? "int32" : "int64", {element}, false);
+    }
+  }
+}
+
 }  // namespace
 
 Dim Symbols::apply(std::string_view function, const std::vector<Dim>& arguments, bool is_size) {
@@ -171,6 +184,7 @@ void track_elements(Node& node, Symbols& symbols) {
     const std::optional<Ints> dims = small_dims(output, limits::kTrackedElements);
     output->elements = dims ? track_output(node, slot, *dims, symbols) : std::nullopt;
     if (dims && output->elements && std::ssize(*output->elements) != element_count(*dims)) output->elements.reset();
+    if (output->elements) wrap_elements(*output, symbols);
   }
 }
 

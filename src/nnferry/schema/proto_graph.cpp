@@ -28,6 +28,11 @@ onnx::AttributeProto::AttributeType type_of(const onnx::AttributeProto& proto) {
   return proto.strings_size() > 0 ? Kind::STRINGS : Kind::INTS;
 }
 
+bool are_equal(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.dims() != b.dims()) return false;
+  return a.dtype() == DType::String ? a.strings() == b.strings() : has_same_bytes(*a.bytes(), *b.bytes());
+}
+
 /// Moves each node behind those that it needs, keeping the order where it is already right.
 void sort_nodes(Graph& graph, const std::vector<std::vector<int>>& needs) {
   enum class State : std::uint8_t { New, Open, Placed };
@@ -132,7 +137,19 @@ class GraphReader {
   template <typename Proto>
   void add_initializer(const std::string& name, const Proto& proto) {
     names_.erase(name);  // As in ONNX Runtime, the last of two initializers with one name counts.
-    define(graph_->add_constant(tensor(name, proto), name));
+    check_hides_nothing(*define(graph_->add_constant(tensor(name, proto), name)));
+  }
+
+  /// ONNX forbids that. ONNX Runtime then takes the outer value, and others the inner one.
+  void check_hides_nothing(const Value& initializer) const {
+    for (const GraphReader* reader = outer_; reader != nullptr; reader = reader->outer_) {
+      const auto found = reader->names_.find(initializer.name);
+      if (found == reader->names_.end() || found->second.node + 1 >= std::ssize(reader->needs_)) continue;
+      const std::optional<Tensor>& hidden = found->second.value->constant;
+      if (hidden && are_equal(*hidden, *initializer.constant)) return;
+      fail("the initializer '{}' of the subgraph '{}' has the name of a value outside it: rename one of them",
+           printable(initializer.name), printable(graph_->name));
+    }
   }
 
   Value* define(Value* value, int node = -1) {

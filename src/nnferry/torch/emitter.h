@@ -9,6 +9,7 @@
 
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/graph/graph.h"
+#include "nnferry/passes/ranges.h"
 #include "nnferry/torch/modules/facts.h"
 #include "nnferry/torch/python/statement.h"
 #include "nnferry/torch/state.h"
@@ -51,6 +52,7 @@ class Emitter {
   py::Expr dtype(DType dtype);
   py::Expr device();
   [[nodiscard]] State& state() { return *state_; }
+  [[nodiscard]] Ranges& ranges() { return ranges_; }
   [[nodiscard]] const Facts& facts() const { return facts_; }
 
   /// Defines `dtype` and `device` at the top, and returns all that was written. `graph` is the main one.
@@ -65,6 +67,7 @@ class Emitter {
   Diagnostics* diagnostics_;
   const CustomCalls* custom_;
   Facts facts_;
+  Ranges ranges_;
   int depth_ = 0;  ///< Of the current block.
   py::Block block_;
   std::shared_ptr<const Origin> origin_;

@@ -25,27 +25,39 @@ bool are_sizes(const Node& node) {
   });
 }
 
-/// Whether a float only ever scales or shifts tensors. Any other use may turn its last bit into a different integer.
+/// Whether a float only ever scales tensors. Any other use may turn its last bit into a different integer, or cancel
+/// all the others.
 bool is_only_a_factor(const Value& value, int depth = 0) {
   return depth < 4 && value.uses().size() <= 4 &&
          std::ranges::all_of(
              value.uses(),
              [&](const Use& use) {
                const Node& user = *use.node;
-               if (!user.is("Mul") && !user.is("Div") && !user.is("Add") && !user.is("Sub") && !user.is("Sqrt") &&
-                   !user.is("Reciprocal"))
-                 return false;
+               if (!is_any(&user, {"Mul", "Div", "Sqrt", "Reciprocal"})) return false;
                return !small_dims(user.output(), limits::kTrackedElements) ||
                       is_only_a_factor(*user.output(), depth + 1);
              });
 }
 
-std::optional<Expr> cast(const Node& node, const Expr& x) {
+/// Whether a result must be rounded from Python's double to float32.
+bool needs_rounding(const Node& node, Ranges& ranges) {
+  if (node.output()->type.dtype != DType::Float32) return false;
+  if (is_any(&node, {"Where", "Floor", "Ceil", "Neg", "Abs", "Max", "Min"})) return false;
+  // Only a division by zero makes the inverse of a size, or of its root, infinite; and it does so in either type.
+  const bool is_inverse = node.is("Reciprocal") ||
+                          (node.is("Div") && ranges.of(*node.input(0)).low == 1 && ranges.of(*node.input(0)).high == 1);
+  const bool cannot_overflow = is_inverse ? is_any(node.inputs().back()->producer(), {"Cast", "Sqrt"})
+                                          : ranges.of(*node.output()).fits(DType::Float32);
+  return !cannot_overflow || !is_only_a_factor(*node.output());
+}
+
+std::optional<Expr> cast(const Node& node, const Expr& x, Ranges& ranges) {
   const DType from = node.input(0)->type.dtype;
   const DType to = node.output()->type.dtype;
   if (to == DType::Bool) return py::builtin("bool", {x});
   if (is_float(to)) return is_float(from) ? x : py::builtin("float", {x});
-  return is_integer(from) ? x : py::builtin("int", {x});
+  if (is_integer(from)) return x;
+  return ranges.of(*node.input(0)).fits(to) ? py::builtin("int", {x}) : helper("truncate", {x, bit_width(to)});
 }
 
 std::optional<Expr> float_operation(const Node& node, const Exprs& x) {
@@ -68,7 +80,7 @@ std::optional<Expr> integer_operation(const Node& node, const Exprs& x) {
 }
 
 /// One element of an elementwise operator's result.
-std::optional<Expr> operation(const Node& node, const Exprs& x) {
+std::optional<Expr> operation(const Node& node, const Exprs& x, Ranges& ranges) {
   static const std::unordered_map<std::string_view, std::string_view> kOperators{
       {"Add", "+"},  {"Sub", "-"},          {"Mul", "*"},     {"Equal", "=="},
       {"Less", "<"}, {"LessOrEqual", "<="}, {"Greater", ">"}, {"GreaterOrEqual", ">="},
@@ -78,8 +90,11 @@ std::optional<Expr> operation(const Node& node, const Exprs& x) {
   if (node.is("Neg")) return -x[0];
   if (node.is("Not")) return py::binary(x[0], "^", true);
   if (node.is("Abs")) return py::builtin("abs", x);
-  if (node.is("Max") || node.is("Min")) return x.size() == 1 ? x[0] : py::builtin(node.is("Max") ? "max" : "min", x);
-  if (node.is("Cast")) return cast(node, x[0]);
+  if (node.is("Max") || node.is("Min")) {
+    if (ranges.of(*node.output()).may_be_nan) return std::nullopt;  // Python's would not pass it on.
+    return x.size() == 1 ? x[0] : py::builtin(node.is("Max") ? "max" : "min", x);
+  }
+  if (node.is("Cast")) return cast(node, x[0], ranges);
   if (node.is("Where")) {
     if (x[0].kind() == Expr::Kind::Literal) return x[x[0].text() == "True" ? 1 : 2];
     return py::if_else(x[0], x[1], x[2]);
@@ -87,10 +102,10 @@ std::optional<Expr> operation(const Node& node, const Exprs& x) {
   return is_float(node.output()->type.dtype) ? float_operation(node, x) : integer_operation(node, x);
 }
 
-std::optional<Exprs> elementwise(const Node& node, const std::vector<Exprs>& operands, const Ints& dims) {
-  if (!operation(node, Exprs(operands.size(), py::name("probe")))) return std::nullopt;
-  const bool is_exact = node.is("Where") || node.is("Floor") || node.is("Ceil") || node.is("Neg") || node.is("Abs");
-  const bool rounds = node.output()->type.dtype == DType::Float32 && !is_exact && !is_only_a_factor(*node.output());
+std::optional<Exprs> elementwise(const Node& node, const std::vector<Exprs>& operands, const Ints& dims,
+                                 Ranges& ranges) {
+  if (!operation(node, Exprs(operands.size(), py::name("probe")), ranges)) return std::nullopt;
+  const bool rounds = needs_rounding(node, ranges);
   std::vector<Exprs> arguments(static_cast<std::size_t>(element_count(dims)));
   for (std::size_t slot = 0; slot < operands.size(); ++slot) {
     const Value& input = *node.input(slot);
@@ -103,13 +118,13 @@ std::optional<Exprs> elementwise(const Node& node, const std::vector<Exprs>& ope
   }
   Exprs results;
   for (const Exprs& each : arguments) {
-    const Expr result = operation(node, each).value_or(Expr());
+    const Expr result = operation(node, each, ranges).value_or(Expr());
     results.push_back(rounds ? helper("to_float32", {node.is("Cast") ? each[0] : result}) : result);
   }
   return results;
 }
 
-std::optional<Exprs> compute(const Node& node, std::size_t slot, const std::vector<Exprs>& operands) {
+std::optional<Exprs> compute(const Node& node, std::size_t slot, const std::vector<Exprs>& operands, Ranges& ranges) {
   const Value* output = node.output(slot);
   const std::optional<Ints> dims = small_dims(output, limits::kTrackedElements);
   if (!dims || !fits_python(output->type.dtype)) return std::nullopt;
@@ -117,7 +132,7 @@ std::optional<Exprs> compute(const Node& node, std::size_t slot, const std::vect
     if (element_count(*dims) != 1 || operands[0].empty() || is_float(output->type.dtype)) return std::nullopt;
     return {{std::accumulate(operands[0].begin() + 1, operands[0].end(), operands[0][0], std::multiplies<Expr>())}};
   }
-  if (!is_rearrangement(node)) return elementwise(node, operands, *dims);
+  if (!is_rearrangement(node)) return elementwise(node, operands, *dims, ranges);
   const auto sources = element_sources(node, slot, limits::kTrackedElements);
   if (!sources) return std::nullopt;
   Exprs results;
@@ -204,8 +219,11 @@ bool emit_on_host(Emitter& emitter, const Node& node) {
   }
   std::vector<Exprs> results;
   for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {
-    std::optional<Exprs> numbers = compute(node, slot, operands);
+    std::optional<Exprs> numbers = compute(node, slot, operands, emitter.ranges());
     if (!numbers) return false;
+    if (emitter.ranges().may_wrap(node)) {
+      for (Expr& number : *numbers) number = helper("wrap_around", {number, bit_width(node.output()->type.dtype)});
+    }
     results.push_back(*std::move(numbers));
   }
   for (std::size_t slot = 0; slot < results.size(); ++slot)

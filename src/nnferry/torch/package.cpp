@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "nnferry/io/checksum.h"
 #include "nnferry/io/file.h"
 #include "nnferry/io/staging.h"
 #include "nnferry/torch/safetensors.h"
@@ -69,9 +70,7 @@ std::map<std::string, std::string> plan_copies(const Sources& code, const fs::pa
   return copies;
 }
 
-}  // namespace
-
-void check_destination(const fs::path& out, bool force) {
+void check_replaceable(const fs::path& out, bool force) {
   if (!is_occupied(out)) return;
   const std::string name = printable(out.native());
   if (!fs::is_directory(out)) fail("{} exists and is not a folder, so not even --force replaces it by a package", name);
@@ -80,36 +79,85 @@ void check_destination(const fs::path& out, bool force) {
   if (!force) fail("{} exists; pass --force to replace it", name);
 }
 
-void write_package(const Program& program, const fs::path& out, const Strings& sources, const WriteProgress& progress) {
-  const Sources code = print_sources(program);
-  const bool replaces = is_occupied(out);
-  Strings names{"model.py", "__init__.py", "weights.safetensors"};
+/// Names the files that the package replaces or removes, and gives the copies of users' files.
+std::map<std::string, std::string> plan_files(const Sources& code, const fs::path& out, Strings originals,
+                                              Strings& names) {
+  names = {"model.py", "__init__.py", "weights.safetensors"};
   const bool has_users_ops = is_occupied(out / "ops.py") && !head_holds(out / "ops.py", kSignature);
   if (!has_users_ops) names.emplace_back("ops.py");
   if (has_users_ops && !code.ops.empty()) refuse_occupied(out / "ops.py");
-  const std::map<std::string, std::string> copies = plan_copies(code, out, names);
-  Strings originals = sources;
+  std::map<std::string, std::string> copies = plan_copies(code, out, names);
   for (const auto& [name, original] : code.copies) originals.push_back(original);
   for (const std::string& name : names) {
     protect_sources(out / name, originals);
     if (fs::is_directory(out / name))
       fail("{} is a folder that nnferry did not write", printable((out / name).native()));
   }
+  return copies;
+}
+
+/// Gives a backup name to each file whose contents would be lost, and that is not known to be as it was generated.
+void plan_backups(const fs::path& out, const fs::path& staged, Staging::Plan& plan) {
+  const std::optional<Record> record = Record::read(out);
+  for (const std::string& name : plan.names) {
+    const fs::path old = out / name;
+    if (!fs::is_regular_file(old) || (record && record->is_unchanged(old))) continue;
+    if (is_occupied(staged / name)) {
+      // An `__init__.py` without a record is the start of one that has it.
+      const Bytes before = file_bytes(old);
+      const Bytes after = file_bytes(staged / name);
+      const std::int64_t size = name == "__init__.py" ? std::min(before->size(), after->size()) : after->size();
+      if (has_same_bytes(*before, *slice_bytes(after, 0, size))) continue;
+    }
+    std::string& backup = plan.backups[name] = name + ".bak";
+    for (int number = 2; is_occupied(out / backup); ++number) backup = fmt::format("{}.bak{}", name, number);
+  }
+}
+
+}  // namespace
+
+void check_destination(const fs::path& out, bool force) {
+  if (!fs::is_directory(out)) return check_replaceable(out, force);
+  // While another conversion replaces its files, it does not look like a package.
+  const File held = File::open(out);
+  held.lock();
+  check_replaceable(out, force);
+}
+
+std::vector<fs::path> write_package(const Program& program, const fs::path& out, const Destination& destination,
+                                    const WriteProgress& progress) {
+  const Sources code = print_sources(program);
+  const bool exists = is_occupied(out);
+  Staging::Plan plan;
+  const std::map<std::string, std::string> copies = plan_files(code, out, destination.sources, plan.names);
+  const bool was_empty = exists && fs::is_empty(out);
 
   if (progress) progress(0, 0);
   // Inside an existing package, so that a link or a mount point there cannot put the files on another file system.
-  Staging staging(replaces ? out / names.front() : out);
-  write_file(staging.folder() / "__init__.py", {owned_bytes(code.init)});
-  write_file(staging.folder() / "model.py", {owned_bytes(code.model)});
-  if (!code.ops.empty()) write_file(staging.folder() / "ops.py", {owned_bytes(code.ops)});
-  for (const auto& [name, text] : copies) write_file(staging.folder() / name, {owned_bytes(text)});
-  write_file(staging.folder() / "weights.safetensors", safetensors_parts(program.tensors), progress);
-  if (replaces) {
-    staging.publish_files(out, names);
-    remove_compiled(out, names);
-  } else {
-    staging.publish_folder(out);
-  }
+  Staging staging(exists ? out / plan.names.front() : out);
+  Record record{destination.options};
+  const auto write = [&](const std::string& name, const std::vector<Bytes>& parts, const WriteProgress& report = {}) {
+    write_file(staging.folder() / name, parts, report);
+    record.checksums[name] = checksum(*file_bytes(staging.folder() / name));
+  };
+  write("model.py", {owned_bytes(code.model)});
+  if (!code.ops.empty()) write("ops.py", {owned_bytes(code.ops)});
+  for (const auto& [name, text] : copies) write(name, {owned_bytes(text)});
+  write("weights.safetensors", safetensors_parts(program.tensors), progress);
+  write_file(staging.folder() / "__init__.py", {owned_bytes(record.appended_to(code.init))});
+
+  if (!exists && staging.publish_folder(out)) return {};
+  if (!fs::is_directory(out)) check_replaceable(out, destination.force);
+  staging.publish_files(out, [&] {
+    if (!was_empty || !destination.force) check_replaceable(out, destination.force);
+    plan_files(code, out, destination.sources, plan.names);
+    plan_backups(out, staging.folder(), plan);
+    return plan;
+  });
+  remove_compiled(out, plan.names);
+  std::vector<fs::path> backups;
+  for (const auto& [name, backup] : plan.backups) backups.push_back(out / backup);
+  return backups;
 }
 
 }  // namespace nnferry::pytorch

@@ -9,11 +9,14 @@
 #include "nnferry/passes/idioms.h"
 #include "nnferry/passes/linear.h"
 #include "nnferry/passes/normalize.h"
+#include "nnferry/torch/aliases.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/emitter.h"
 #include "nnferry/torch/modules/hierarchy.h"
 #include "nnferry/torch/modules/parameters.h"
 #include "nnferry/torch/modules/variables.h"
+#include "nnferry/torch/op.h"
+#include "nnferry/torch/premises.h"
 #include "nnferry/torch/python/tidy.h"
 #include "nnferry/torch/straight_through.h"
 
@@ -53,6 +56,11 @@ std::string describe(std::string_view name, const Type& type) {
   return "\n    " + literal.substr(1, literal.size() - 2);
 }
 
+py::Expr copy_of(const py::Expr& value, const Type& type) {
+  if (!type.is_tensor()) return helper("copy", {value});
+  return value.method(type.dtype == DType::String ? "copy" : "clone");
+}
+
 py::Statement document(const Graph& graph, const py::Statement& forward) {
   std::string text = "Runs the model.";
   if (!graph.inputs.empty()) text += "\n\nArgs:";
@@ -74,9 +82,11 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   normalize(
       model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics,
       [&](Node& node) { return custom.infer(node, diagnostics); });
+  const bool is_from_pytorch = model.producer == "pytorch";
+  std::vector<Premise> premises;
   if (diagnostics.empty()) {  // These take every node to be valid.
     fuse_log_softmax(graph);
-    if (!options.flat) recover_idioms(graph);
+    if (!options.flat) premises = recover_idioms(graph, is_from_pytorch);
     fuse_linear_layers(graph);
     if (!options.flat) {
       tie_copied_tables(graph);
@@ -86,7 +96,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     carry_gradients(graph);
   }
 
-  State state(!options.flat && model.producer == "pytorch");
+  State state(!options.flat && is_from_pytorch);
   Emitter emitter(state, diagnostics, float_type_of(graph), custom);
   py::Names names = py::Names::for_locals();
   py::Statement forward{
@@ -106,9 +116,13 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
 
   py::Exprs results;
   py::Exprs annotations;
+  const auto aliases = find_state_aliases(graph);
   for (const Value* output : graph.outputs()) {
     if (output == nullptr) fail("an output of the model is never computed");
-    results.push_back(emitter.object(*output));
+    const py::Expr result = emitter.object(*output);
+    // A caller may change a result in place.
+    const bool is_shared = aliases.contains(output) && !emitter.is_on_host(*output);
+    results.push_back(is_shared ? copy_of(result, output->type) : result);
     annotations.push_back(annotation(output->type));
   }
   emitter.add(py::give_back(results.size() == 1 ? results[0] : py::tuple(results)));
@@ -129,6 +143,10 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     if (options.merges_statements) py::inline_temporaries(body);
     py::name_variables(body, names);
   }
+  py::limit_nesting(program.forward);
+  for (py::Statement& type : program.classes) std::ranges::for_each(type.body, py::limit_nesting);
+  const py::Block checks = check_premises(premises, program.forward);
+  body.insert(body.begin(), checks.begin(), checks.end());
   if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward));
   return program;
 }

@@ -146,8 +146,8 @@ std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, co
   // The dynamo exporter merges equal tensors of different layers.
   if (keeps_keys_ && has_exact_scope(*node.origin)) signature += fmt::format(" {}", fmt::join(node.origin->scope, "."));
   for (const LayerTensor& entry : tensors) {
-    if (entry.value != nullptr)
-      signature += fmt::format(" {} {}", identity_of(*entry.value), static_cast<int>(entry.layout));
+    const std::string identity = entry.value != nullptr ? identity_of(*entry.value) : identity_of(*entry.tensor, true);
+    signature += fmt::format(" {} {} {}:{}", entry.name, static_cast<int>(entry.layout), identity.size(), identity);
   }
   const bool has_weights =
       std::ranges::any_of(tensors, [](const LayerTensor& entry) { return entry.value != nullptr; });

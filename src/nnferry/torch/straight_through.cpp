@@ -13,8 +13,6 @@
 namespace nnferry::pytorch {
 namespace {
 
-using idioms::is_any;
-
 /// Whether its converter computes the first output as floats.
 bool quantizes(const Node& node) {
   return is_any(&node, {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger",

@@ -71,8 +71,9 @@ void check_names(const Plan& plan, const Symbol& symbol, const std::vector<Input
 
 }  // namespace
 
-void infer_input_types(Plan& plan, const Symbol& symbol, const Params& params, const std::vector<InputSpec>& specs,
+void infer_input_types(Plan& plan, const Symbol& symbol, const Params& params, const ReadOptions& options,
                        Annotations trusted) {
+  const std::vector<InputSpec>& specs = options.inputs;
   check_names(plan, symbol, specs);
   Facts facts(symbol.nodes.size());
   for (std::size_t place = 0; place < symbol.nodes.size(); ++place) {
@@ -91,6 +92,7 @@ void infer_input_types(Plan& plan, const Symbol& symbol, const Params& params, c
     if (plan.is_needed[place]) relate(facts, symbol, params, place);
   }
   facts.solve();
+  if (options.guesses_ranks) facts.add_guesses();
 
   for (Plan::Input& input : plan.inputs) {
     const std::string& name = symbol.nodes[input.node].name;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nnferry/mxnet/read/plan.h"
+#include "nnferry/passes/read_options.h"
 
 namespace nnferry::mxnet::reading {
 
@@ -9,7 +10,7 @@ enum class Annotations : std::uint8_t { RankOnly, AllButBatch, All };
 
 /// Types the plan's inputs by what the user says, else by their annotations, else by the operators that they reach.
 /// Sizes stay free unless a weight fixes them, and the rank stays unknown if nothing tells it.
-void infer_input_types(Plan& plan, const Symbol& symbol, const Params& params, const std::vector<InputSpec>& specs,
+void infer_input_types(Plan& plan, const Symbol& symbol, const Params& params, const ReadOptions& options,
                        Annotations trusted);
 
 }  // namespace nnferry::mxnet::reading

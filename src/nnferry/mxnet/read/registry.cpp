@@ -66,6 +66,7 @@ void all_same_rank(Relations& node) {
 }
 
 void broadcasts(Relations& node) {
+  node.broadcasts();
   for (const Slot input : node.inputs()) {
     if (!node.stored_dims(input)) node.likely_same_rank(input, kResult);
     node.same_type(input, kResult);

@@ -1,5 +1,8 @@
 #include "nnferry/mxnet/read/relations.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "nnferry/graph/limits.h"
 
 namespace nnferry::mxnet::reading {
@@ -7,7 +10,7 @@ namespace nnferry::mxnet::reading {
 std::size_t Facts::place_of(const Entry& entry) {
   if (entry.output == 0) return entry.node;
   values_.emplace_back();
-  link(entry.node, values_.size() - 1, Link::LikelyRank);
+  link(entry.node, values_.size() - 1, Link::Rank);
   link(entry.node, values_.size() - 1, Link::Type);
   return values_.size() - 1;
 }
@@ -48,7 +51,27 @@ void Facts::spread(bool takes_likely) {
 }
 
 void Facts::solve() {
+  const auto forwards = [&] {
+    for (const auto& [operands, result] : broadcasts_) {
+      if (!std::ranges::all_of(operands, [&](std::size_t each) { return of(each).dims.has_value(); })) continue;
+      std::size_t rank = 0;
+      for (const std::size_t each : operands) rank = std::max(rank, of(each).dims->size());
+      note(result, {Ints(rank, -1)});
+      spread(false);
+    }
+  };
   spread(false);
+  forwards();
+  // An operand with fewer axes than the result is the same as one with axes of size 1 in front.
+  for (const auto& [operands, result] : broadcasts_ | std::views::reverse) {
+    if (!of(result).dims) continue;
+    for (const std::size_t each : operands) note(each, {Ints(of(result).dims->size(), -1)});
+    spread(false);
+  }
+  forwards();
+}
+
+void Facts::add_guesses() {
   for (std::size_t node = 0; node < values_.size(); ++node) changed_.push_back(node);
   spread(true);
   for (const auto& [node, dims] : guesses_) {

@@ -17,7 +17,7 @@ class Facts {
  public:
   explicit Facts(std::size_t nodes) : values_(nodes) {}
 
-  /// A place for the entry. A further output is taken to have the type and, likely, the rank of the first.
+  /// A place for the entry. A further output has the type and the rank of the first.
   std::size_t place_of(const Entry& entry);
 
   struct Known {
@@ -32,8 +32,14 @@ class Facts {
   void guess(std::size_t node, Ints dims) { guesses_.emplace_back(node, std::move(dims)); }
   /// For ranks, `b` has `offset` more axes than `a`.
   void link(std::size_t a, std::size_t b, Link link, std::int64_t offset = 0);
-  /// Spreads what is certain, then what is likely, then the guesses. It takes linear time.
+  /// The result has the highest rank among the operands.
+  void broadcast(std::vector<std::size_t> operands, std::size_t result) {
+    broadcasts_.emplace_back(std::move(operands), result);
+  }
+  /// Spreads what is certain. It takes linear time.
   void solve();
+  /// Then spreads what is likely, and then the guesses.
+  void add_guesses();
   [[nodiscard]] const Known& of(std::size_t node) const { return values_[node].known; }
 
  private:
@@ -52,6 +58,7 @@ class Facts {
   std::vector<Vertex> values_;
   std::vector<std::size_t> changed_;
   std::vector<std::pair<std::size_t, Ints>> guesses_;
+  std::vector<std::pair<std::vector<std::size_t>, std::size_t>> broadcasts_;
 };
 
 /// Through this, an operator tells how its inputs and its result go together. Slots that it lacks are passed over.
@@ -79,6 +86,7 @@ class Relations : public Settings {
   void same_type(Slot a, Slot b) { link(a, b, Facts::Link::Type, 0); }
   /// `b` has `more` more axes than `a`.
   void rank_differs(Slot a, Slot b, std::int64_t more) { link(a, b, Facts::Link::Rank, more); }
+  void broadcasts() { facts_->broadcast(inputs_, place_); }
   void likely_same_rank(Slot a, Slot b) { link(a, b, Facts::Link::LikelyRank, 0); }
 
  private:

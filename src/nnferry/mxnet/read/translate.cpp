@@ -193,7 +193,7 @@ void translate(const Symbol& symbol, const Params& params, const ReadOptions& op
   Plan plan = make_plan(symbol, params, options.outputs);
   check_weights(symbol, params, plan, options.inputs);
   for (const Annotations trusted : {Annotations::RankOnly, Annotations::AllButBatch, Annotations::All}) {
-    infer_input_types(plan, symbol, params, options.inputs, trusted);
+    infer_input_types(plan, symbol, params, options, trusted);
     Translator translator(symbol, params, plan);
     translator.run(model);
     if (!translator.lacked_shapes()) return;

@@ -42,6 +42,14 @@ void check_input_name(const std::string& name) {
   if (name.empty() || printable(name) != name) fail("MXNet cannot name an input '{}'", printable(name));
 }
 
+/// `x`, through operators that MXNet binds only if it has its fixed sizes. An annotation on the input would not do.
+Sym holding_fixed_sizes(const Sym& x) {
+  if (std::ranges::none_of(x.shape, &Dim::is_static)) return x;
+  // The first takes a size that is the fixed one or 1, and the second fails if the first had to broadcast.
+  const Sym wanted = x.net->apply("broadcast_to", {x}, {{"shape", held_dims(x.shape)}}, x.dtype, x.shape);
+  return x.net->apply("reshape_like", {x, wanted}, {}, x.dtype, x.shape);
+}
+
 /// `x`, made to depend on `other` without a change. MXNet binds only the inputs that an output depends on.
 Sym depending_on(const Sym& x, const Sym& other) {
   const Sym wider = unsqueeze(with_rank(x, 1), 0);
@@ -107,17 +115,7 @@ Syms Emitter::declare_inputs(const Graph& graph) {
   for (auto declared = inputs.begin(); const Value* input : graph.inputs) {
     if (lacks_.contains(input)) continue;
     net_->set_scope(input->name);
-    Sym x = *declared++;
-    // Sizes that were taken to be equal are compared when MXNet binds the graph.
-    for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
-      const std::optional<Net::Carrier> first = net_->carrier(x.size(axis));
-      if (!first || (first->tensor.entry.node == std::prev(declared)->entry.node && first->axis == axis)) continue;
-      const Settings range{
-          {"lhs_begin", axis}, {"lhs_end", axis + 1}, {"rhs_begin", first->axis}, {"rhs_end", first->axis + 1}};
-      const Sym held = cast(x, held_type(x.dtype));
-      x = net_->apply("reshape_like", {held, cast(first->tensor, held.dtype)}, range, held.dtype, x.shape);
-    }
-    tensors_[input] = cast(x, held_type(x.dtype));
+    tensors_[input] = holding_fixed_sizes(cast(*declared++, held_type(input->type.dtype)));
   }
   return inputs;
 }
@@ -197,7 +195,6 @@ void Emitter::give_up(const Node& node, const Lack& lack) {
 
 void Emitter::report(const Node& node, const Lack& lack) {
   if (lack.reason.empty()) return;
-  lacked_sizes_ = lacked_sizes_ || lack.of_size;
   diagnostics_->report(node, lack.reason, lack.of_size ? size_advice_ : "");
 }
 

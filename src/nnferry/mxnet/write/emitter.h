@@ -24,8 +24,6 @@ class Emitter {
   Emitter(Net& net, Diagnostics& diagnostics) : net_(&net), diagnostics_(&diagnostics) {}
 
   [[nodiscard]] Net& net() const { return *net_; }
-  /// Whether a node was refused for want of a size.
-  [[nodiscard]] bool lacked_sizes() const { return lacked_sizes_; }
 
   /// Converts the main graph. What stands in the way is reported.
   void emit_model(Graph& graph);
@@ -69,7 +67,6 @@ class Emitter {
   std::unordered_map<const Value*, Lack> lacks_;
   std::unordered_set<const Value*> from_data_;
   std::string size_advice_;
-  bool lacked_sizes_ = false;
   int depth_ = 0;
   std::size_t emitted_nodes_ = 0;
 };

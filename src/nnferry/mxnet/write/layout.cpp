@@ -76,7 +76,10 @@ Sym reshape(const Sym& x, Shape shape) {
   std::ranges::replace(*codes, 0, -1);
   if (std::ranges::count(*codes, -1) > 1) codes = reshape_codes(x.shape, shape, rest);
   if (codes) return x.net->apply("Reshape", {x}, {{"shape", *codes}}, x.dtype, shape);
-  return x.net->apply("reshape_like", {x, expand(x.net->scalar(x.dtype, 0), shape)}, {}, x.dtype, shape);
+  // This one works in place, and oneDNN would go on seeing the old shape. It leaves float64 alone.
+  const Sym plain = x.dtype == DType::Float32 ? cast(x, DType::Float64) : x;
+  const Sym like = expand(x.net->scalar(plain.dtype, 0), shape);
+  return cast(x.net->apply("reshape_like", {plain, like}, {}, plain.dtype, shape), x.dtype);
 }
 
 Sym flatten(const Sym& x) { return reshape(x, {-1}); }

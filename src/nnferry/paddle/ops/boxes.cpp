@@ -166,9 +166,9 @@ Results convert_box_coder(Op& op, Net& b) {
   return variances != nullptr ? b.div(codes, variances) : codes;
 }
 
-/// For one image: with more, whose boxes only LoD tells apart, the result fails when it is run.
 Results convert_box_clip(Op& op, Net& b) {
   Value* boxes = op.input("input");
+  require_one_image(op.input("im_info"), boxes);
   Value* info = b.reshape(op.input("im_info"), Ints{3});
   Value* extent = b.div(b.gather(info, b.ints({1, 0, 1, 0})), b.gather(info, b.integer(2)));
   return b.op("Relu", {b.op("Min", {boxes, b.sub(b.op("Floor", {b.add(extent, 0.5)}), 1.0)})});

@@ -37,8 +37,10 @@ bool fits_onnx(const Window& window, const Value* x, const Method& method) {
     if (const std::optional<std::int64_t> size = fixed_size(x, static_cast<std::int64_t>(axis) + 2)) {
       const std::int64_t room = *size + start + end - kernel;
       if (room < 0 || (method.rounds_up && (room + stride - 1) / stride * stride >= *size + start)) return false;
-    } else if (method.rounds_up && end + stride > kernel) {
-      return false;
+    } else {
+      // ONNX leaves open what an average counts in a window that is larger than the padded input.
+      const bool may_overhang = method.counts_pads && start > 0 && stride > 1 && kernel > start + end + 1;
+      if (may_overhang || (method.rounds_up && end + stride > kernel)) return false;
     }
   }
   return true;

@@ -97,8 +97,11 @@ Value* quantize(Op& op, Net& b, Value* x, const Grid& grid, std::int64_t default
   const bool is_symmetric = op.integer("round_type", default_rounding) != 0;
   Value* largest = grid.against(b, x);
   if (is_symmetric && may_exceed) x = b.op("Max", {x, b.op("Neg", {largest})});
-  if (grid.top == kTopOfInt8 && dtype_of(x) == DType::Float32)
+  if (grid.top == kTopOfInt8 && dtype_of(x) == DType::Float32) {
+    // QuantizeLinear takes halves to even. A factor of two last bits puts them on the far side.
+    if (is_symmetric) x = b.mul(x, 1 + 0x1p-22);
     return b.cast(convert_on(b, "QuantizeLinear", x, grid), DType::Float32);
+  }
   constexpr double kLeastScale = 1e-30;
   Value* level = b.mul(b.div(x, b.op("Max", {largest, b.scalar_like(x, kLeastScale)})), grid.top);
   level = is_symmetric ? b.mul(b.op("Sign", {level}), b.op("Floor", {b.add(b.op("Abs", {level}), 0.5)}))

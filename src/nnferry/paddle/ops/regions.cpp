@@ -10,12 +10,11 @@
 namespace nnferry::paddle {
 namespace {
 
-/// The image of each region. Without counts only LoD would tell, so the result then fails when it is run on several.
+/// The image of each region.
 Value* images_of(Op& op, Net& b, Value*& x, Value* boxes) {
   if (op.has("boxes_num") && fixed_size(x, 0) != 1) return image_of_rows(b, op.input("boxes_num"), b.size(boxes, 0));
   op.ignore({"boxes_num"});
-  if (fixed_size(x, 0).value_or(1) != 1)
-    fail("it tells its images apart by LoD, which ONNX lacks: export it with boxes_num");
+  require_one_image(x, boxes);
   x = b.reshape_exactly(x, b.int_list({b.integer(1), b.shape(x, 1)}));
   return b.full(b.shape(boxes, 0, 1), b.integer(0));
 }

@@ -1,11 +1,13 @@
 // softmax(q @ k.T * scale + mask) @ v becomes `nnferry::Attention`, whose inputs are [batch, heads, sequence, size].
+//
+// Scores that are replaced, as by `masked_fill`, stay spelled out. A sum does not discard a NaN, and no finite number
+// that is added hides every score.
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <ranges>
 
-#include "nnferry/graph/element.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
 #include "nnferry/passes/idioms/sizes.h"
@@ -15,8 +17,6 @@ namespace nnferry::idioms {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-/// A score this far below the others has no weight in any float type.
-constexpr double kHidden = -1e9;
 
 /// The positive number by which a node scales its input `slot`.
 std::optional<double> factor_on(const Node& node, std::size_t slot) {
@@ -52,7 +52,7 @@ bool trace_scores(const Value& scores, std::vector<Use>& way, int depth = 0) {
     return true;
   }
   for (std::size_t slot = 0; slot < node->inputs().size() && depth < kLongest; ++slot) {
-    const bool passes = node->is("Add") || (node->is("Where") && slot > 0) || factor_on(*node, slot);
+    const bool passes = node->is("Add") || factor_on(*node, slot);
     if (!passes || !trace_scores(*node->input(slot), way, depth + 1)) continue;
     way.push_back({node, slot});
     return true;
@@ -104,10 +104,11 @@ class Fusion {
     if (!has_fitting_types(product)) return nullptr;
     scores_ = *product.output()->type.shape;
     for (const Use& step : way | std::views::drop(1)) {
-      if (!repeat_on_mask(step, &step == &way.back())) return nullptr;
+      if (!repeat_on_mask(step)) return nullptr;
     }
     if (mask_ != nullptr && !settle_mask()) return nullptr;
     if (!std::isnormal(static_cast<float>(scale_))) return nullptr;
+    operands_widen_query_ = !fits_query(*key_, 3) || !fits_query(*value_, 3);
     transpose_key();
     group_heads();
     return build();
@@ -135,35 +136,23 @@ class Fusion {
     const auto has_rank = [&](const Value* each) { return each->type.rank() == rank(); };
     if ((rank() != 3 && rank() != 4) || (axis != -1 && axis != rank() - 1)) return false;
     if (!std::ranges::all_of(Values{key_, value_, product.output(), m["scores"], m.result()}, has_rank)) return false;
-    // A single key could be broadcast to many values.
-    if (key_->type.shape->back() == 1 && value_->type.shape->end()[-2] != 1) return false;
     return is_trainable(dtype) && value_->type.dtype == dtype &&
            (precision == dtype || (precision == DType::Float32 && bit_width(dtype) == 16));
   }
 
   /// Does to the mask what a step does to the scores, so that their sum is what the Softmax gets.
-  bool repeat_on_mask(const Use& step, bool is_last) {
+  bool repeat_on_mask(const Use& step) {
     const Node& node = *step.node;
     Maker b = b_->as(node);
-    const DType dtype = query_->type.dtype;
     if (const std::optional<double> factor = factor_on(node, step.slot)) {
       scale_ *= *factor;
       if (mask_ != nullptr) mask_ = b.op(node.op, {mask_, node.input(1 - step.slot)});
     } else if (node.is("Add")) {
       mask_ = mask_ != nullptr ? b.op("Add", {mask_, node.input(1 - step.slot)}) : node.input(1 - step.slot);
-    } else if (node.is("Reshape")) {
+    } else {
       Value* tiled = for_each_image(step, b);
       if (tiled == nullptr) return false;
       mask_ = mask_ != nullptr ? b.op("Add", {mask_, tiled}) : tiled;
-    } else {
-      // A score is replaced by the fill. Adding the fill does the same only if it swallows any score.
-      Value* fill = node.input(3 - step.slot);
-      const double number = scalar_value(fill).value_or(0);
-      if (!(number <= -1e30) && !(number <= kHidden && is_last && mask_ == nullptr)) return false;
-      if (number > -1e30) fill = b.scalar(dtype, lowest_finite(dtype));
-      if (dtype == DType::Float64 && number > -kInfinity && !is_last) return false;
-      Value* kept = mask_ != nullptr ? mask_ : b.scalar(dtype, 0);
-      mask_ = b.op("Where", {node.input(0), step.slot == 1 ? kept : fill, step.slot == 1 ? fill : kept});
     }
     return true;
   }
@@ -188,38 +177,41 @@ class Fusion {
     return b.op("Tile", {mask, b.op("Concat", {images, b.ints({1, 1, 1})}, {{"axis", std::int64_t{0}}})});
   }
 
-  /// Whether the mask provably leaves these axes of the scores as they are. Empty if it provably does not.
-  [[nodiscard]] std::optional<bool> fits_scores(std::int64_t first_from_back) const {
-    const Shape& mask = *mask_->type.shape;
-    bool fits = true;
-    for (std::int64_t back = first_from_back; back <= std::ssize(mask); ++back) {
-      const Dim& have = mask.end()[-back];
-      const Dim& want = scores_.end()[-back];
-      if (have == 1 || have == want || want.at_least(2) || (back > 2 && have == query_->type.shape->end()[-back]))
-        continue;
-      if (want == 1 && have.is_static()) return std::nullopt;
-      fits = false;
+  /// Whether broadcasting with `x` provably leaves the queries' axes as they are, from this one back to the first.
+  [[nodiscard]] bool fits_query(const Value& x, std::int64_t first_from_back) const {
+    const Shape& shape = *x.type.shape;
+    for (std::int64_t back = first_from_back; back <= std::ssize(shape); ++back) {
+      const Dim& have = shape.end()[-back];
+      const Dim& want = query_->type.shape->end()[-back];
+      if (have != 1 && have != want && !want.at_least(2)) return false;
     }
-    return fits;
+    return true;
   }
 
   bool settle_mask() {
     if (!mask_->type.shape || mask_->type.rank() > rank()) return false;
-    // The product with the values holds the last axis to the number of keys.
-    const std::optional<bool> fits = fits_scores(2);
-    if (!fits) return false;
+    // The product with the values holds the last axis to their number, but a single key could be broadcast to that.
+    const Dim& keys = scores_.back();
+    const Dim columns = mask_->type.rank() == 0 ? 1 : mask_->type.shape->back();
+    widens_key_ = columns != 1 && columns != keys && !keys.at_least(2) && keys != value_->type.shape->end()[-2];
+    mask_widens_query_ = !fits_query(*mask_, 2);
     const std::optional<Masks::Triangle> triangle = masks_->triangle(*mask_);
-    is_causal_ = triangle && triangle->lower == 0 && triangle->upper <= kHidden && fits_scores(3) == true &&
-                 triangle->rows == scores_.end()[-2] && triangle->columns == scores_.back();
-    if (is_causal_ || (*fits && uniform_value(*mask_) == 0)) {
+    is_causal_ = triangle && triangle->lower == 0 && triangle->upper == -kInfinity && fits_query(*mask_, 3) &&
+                 triangle->rows == scores_.end()[-2] && triangle->columns == keys;
+    if (is_causal_ || (!mask_widens_query_ && uniform_value(*mask_) == 0)) {
       mask_ = nullptr;
+      mask_widens_query_ = false;
       return true;
     }
-    // Where no key is visible, PyTorch gives zeros and a Softmax gives NaN.
-    if ((*m_)["guard"] == nullptr && !masks_->leaves_every_row_open(*mask_)) return false;
-    widens_query_ = !*fits;
-    if (const Node* choice = mask_->producer(); is(choice, "Where") && !widens_query_) simplify_choice(*choice);
-    if (!widens_query_ && compact(mask_)->type.shape) mask_ = compact(mask_);
+    // A Softmax gives NaN for a row without a finite maximum, and the guard makes zeros of that. PyTorch gives zeros if
+    // the maximum is minus infinity, and NaN otherwise. A mask that the caller gives is finite or hides keys.
+    const bool is_guarded = (*m_)["guard"] != nullptr;
+    const Value* source = compact(mask_);
+    mends_rows_ = is_guarded ? source->producer() != nullptr && !masks_->stays_below_infinity(*mask_)
+                             : !masks_->leaves_every_row_open(*mask_);
+    if (mask_widens_query_) return true;
+    if (const Node* choice = mask_->producer(); is(choice, "Where") && !mends_rows_) simplify_choice(*choice);
+    if (compact(mask_)->type.shape) mask_ = compact(mask_);
     return true;
   }
 
@@ -263,7 +255,7 @@ class Fusion {
   Value* build() {
     Maker& b = *b_;
     Type type = m_->result()->type;
-    if (!widens_query_) {
+    if (!mask_widens_query_) {
       Shape values = *m_->root().input(1)->type.shape;
       values.resize(values.size() - 2);
       Shape shape = b.sizes().broadcast(Shape(scores_.begin(), scores_.end() - 2), values);
@@ -276,7 +268,8 @@ class Fusion {
     if (!is_usual) attributes.set("scale", scale_);
     if (is_causal_) attributes.set("is_causal", std::int64_t{1});
     if (is_grouped_) attributes.set("is_grouped", std::int64_t{1});
-    if (widens_query_) attributes.set("widens_query", std::int64_t{1});
+    if (mask_widens_query_ || operands_widen_query_) attributes.set("widens_query", std::int64_t{1});
+    if (widens_key_) attributes.set("widens_key", std::int64_t{1});
 
     // PyTorch's fast kernels, and its dynamo exporter, take only four axes.
     const auto with_rank = [&](Value* x, std::int64_t wanted) {
@@ -285,6 +278,10 @@ class Fusion {
     };
     Values inputs{with_rank(query_, 4), with_rank(key_, 4), with_rank(value_, 4)};
     if (mask_ != nullptr) inputs.push_back(with_rank(mask_, mask_->type.rank() <= 2 ? 2 : 4));
+    if (mends_rows_) {
+      const std::string_view mend = (*m_)["guard"] != nullptr ? "nnferry::HideNanRows" : "nnferry::NanForHiddenRows";
+      inputs.back() = b.op(mend, {inputs.back()}, {}, inputs.back()->type);
+    }
     if (rank() == 3) type.shape->insert(type.shape->begin(), 1);
     Value* result = b.op("nnferry::Attention", inputs, attributes, type);
     return rank() == 3 ? b.op("Squeeze", {result, b.ints({0})}) : result;
@@ -301,7 +298,10 @@ class Fusion {
   double scale_ = 1;
   bool is_causal_ = false;
   bool is_grouped_ = false;
-  bool widens_query_ = false;  ///< The mask may have more batch entries, heads or rows than the scores.
+  bool mask_widens_query_ = false;     ///< The mask may have more batch entries, heads or rows than the queries.
+  bool operands_widen_query_ = false;  ///< The keys or the values may.
+  bool widens_key_ = false;            ///< The mask may broadcast one key to all values.
+  bool mends_rows_ = false;            ///< The mask may have rows on which PyTorch and the source differ.
 };
 
 /// `mask.expand_as(scores)` would keep the scores alive, so their shape is read from the queries and the keys.

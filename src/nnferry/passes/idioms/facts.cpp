@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <span>
 
 #include "nnferry/graph/element.h"
-#include "nnferry/graph/views.h"
 #include "nnferry/passes/idioms/pattern.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/symbols.h"
@@ -17,19 +15,6 @@ namespace {
 constexpr int kDeepest = 24;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// Whether `test` holds for each element and its index. Reads a piece at a time, and no further than it must.
-bool all_elements(const Tensor& tensor, const std::function<bool(std::int64_t, double)>& test) {
-  const DType dtype = tensor.dtype();
-  if (!is_trainable(dtype) && dtype != DType::Bool && (!is_integer(dtype) || is_packed(dtype))) return false;
-  const Tensor flat = tensor.reshaped({tensor.size()});
-  for (std::int64_t index = 0, step = 64; index < flat.size(); step = std::min<std::int64_t>(step * 4, 65536)) {
-    for (const double each : view::slice(flat, 0, index, std::min(index + step, flat.size())).floats()) {
-      if (!test(index++, each)) return false;
-    }
-  }
-  return true;
-}
-
 double first_element(const Tensor& tensor) {
   double first = NAN;
   all_elements(tensor, [&](std::int64_t, double each) {
@@ -37,10 +22,6 @@ double first_element(const Tensor& tensor) {
     return false;
   });
   return first;
-}
-
-bool picks_from_first_input(const Node& node) {
-  return (is_rearrangement(node) && !node.is("Concat")) || node.is("GatherElements") || node.is("GatherND");
 }
 
 /// One element of an elementwise operator's result. NaN for an operator that is not followed.
@@ -56,7 +37,7 @@ double calculate(const Node& node, const Floats& x) {
   if (node.is("Equal")) y = static_cast<double>(x[0] == x[1]);
   if (node.is("Where")) y = x[0] != 0 ? x[1] : x[2];
   if (!is_trainable(dtype)) return y == 0 || y == 1 ? y : NAN;
-  return std::isinf(y) || std::abs(y) <= -lowest_finite(dtype) ? y : NAN;
+  return rounded(dtype, y);
 }
 
 bool is_calculated(const Node& node) {
@@ -254,61 +235,20 @@ std::optional<Masks::Triangle> Masks::derive_triangle(const Node& node, int dept
   return std::isnan(found->lower) || std::isnan(found->upper) ? std::nullopt : found;
 }
 
-Masks::Bounds Masks::bounds(const Value& value, int depth) {
-  // Integers are finite. They are taken for flags only to tell whether a sum of masks overflows.
-  if (!is_trainable(value.type.dtype)) return is_float(value.type.dtype) ? Bounds{-kInfinity, kInfinity} : Bounds{0, 1};
-  if (const auto known = bounds_.find(&value); known != bounds_.end()) return known->second;
-  Bounds found{kInfinity, -kInfinity};
-  const auto widen = [&](std::int64_t, double each) {
-    found = {std::min(found.low, each), std::max(found.high, each)};
-    return !std::isnan(each);
-  };
-  if (value.producer() != nullptr && depth < kDeepest) {
-    found = derive_bounds(*value.producer(), depth + 1);
-  } else if (!value.constant || !all_elements(*value.constant, widen)) {
-    found = {-kInfinity, kInfinity};
-  }
-  const double largest = -lowest_finite(value.type.dtype) * (1 + 2e-4);  // A little more still rounds to it.
-  if (!(found.low >= -largest)) found.low = -kInfinity;
-  if (!(found.high <= largest)) found.high = kInfinity;
-  return bounds_[&value] = found;
-}
-
-Masks::Bounds Masks::derive_bounds(const Node& node, int depth) {
-  if (node.is("Cast") || picks_from_first_input(node)) return bounds(*node.input(0), depth);
-  // These are bounded, or else as ordinary as the scores themselves.
-  if (is_any(&node, {"Sigmoid", "Tanh", "Sin", "Cos", "Range", "Gemm", "MatMul", "Conv", "Einsum"})) return {-1, 1};
-  if (const std::optional<double> fill = uniform_value(*node.output())) return {*fill, *fill};
-  if (is_any(&node, {"Where", "Concat", "Max", "Min"})) {
-    Bounds all{kInfinity, -kInfinity};
-    for (const Value* input : std::span(node.inputs()).subspan(node.is("Where") ? 1 : 0)) {
-      const Bounds each = bounds(*input, depth);
-      all = {std::min(all.low, each.low), std::max(all.high, each.high)};
-    }
-    return all;
-  }
-  if (!is_any(&node, {"Neg", "Abs", "Trilu", "Add", "Sub", "Mul"})) return {-kInfinity, kInfinity};
-  const Bounds a = bounds(*node.input(0), depth);
-  if (node.is("Neg")) return {-a.high, -a.low};
-  if (node.is("Abs")) return {0, std::max(-a.low, a.high)};
-  if (node.is("Trilu")) return {std::min(a.low, 0.0), std::max(a.high, 0.0)};
-  const Bounds b = bounds(*node.input(1), depth);
-  if (node.is("Add")) return {a.low + b.low, a.high + b.high};
-  if (node.is("Sub")) return {a.low - b.high, a.high - b.low};
-  const Floats corners{a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high};
-  if (std::ranges::any_of(corners, [](double each) { return std::isnan(each); })) return {-kInfinity, kInfinity};
-  return {std::ranges::min(corners), std::ranges::max(corners)};
-}
-
 double Masks::lowest_visible(const Value& value, int depth) {
   if (const std::optional<Triangle> known = triangle(value)) return known->lower;
   const Node* node = depth < 4 ? value.producer() : nullptr;
   if (is(node, "Add")) {
     const double sum = lowest_visible(*node->input(0), depth + 1) + lowest_visible(*node->input(1), depth + 1);
-    return sum >= lowest_finite(value.type.dtype) * (1 + 2e-4) ? sum : -kInfinity;
+    return rounded(value.type.dtype, sum);
   }
   const std::optional<Triangle> condition = is(node, "Where") ? triangle(*node->input(0)) : std::nullopt;
-  return condition ? lowest_visible(*node->input(condition->lower != 0 ? 1 : 2), depth + 1) : bounds(value).low;
+  return condition ? lowest_visible(*node->input(condition->lower != 0 ? 1 : 2), depth + 1) : ranges_.of(value).low;
+}
+
+bool Masks::stays_below_infinity(const Value& value) {
+  const Range range = ranges_.of(value);
+  return !range.may_be_nan && range.high < kInfinity;
 }
 
 bool Masks::leaves_every_row_open(const Value& value) {

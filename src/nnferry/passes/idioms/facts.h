@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "nnferry/graph/graph.h"
+#include "nnferry/passes/ranges.h"
 
 /// What can be proved of a tensor's elements from the nodes that make it. Each looks back a bounded number of nodes.
 namespace nnferry::idioms {
@@ -42,21 +43,16 @@ class Masks {
   std::optional<Triangle> triangle(const Value& value, int depth = 0);
   /// Whether every row has an element above minus infinity.
   bool leaves_every_row_open(const Value& value);
+  /// Whether no element is plus infinity or NaN.
+  bool stays_below_infinity(const Value& value);
 
  private:
-  struct Bounds {
-    double low;
-    double high;
-  };
-
   std::optional<Triangle> derive_triangle(const Node& node, int depth);
-  Bounds bounds(const Value& value, int depth = 0);
-  Bounds derive_bounds(const Node& node, int depth);
   /// The least element on and below the diagonal.
   double lowest_visible(const Value& value, int depth = 0);
 
   std::unordered_map<const Value*, std::optional<Triangle>> triangles_;
-  std::unordered_map<const Value*, Bounds> bounds_;
+  Ranges ranges_;
 };
 
 }  // namespace nnferry::idioms

@@ -56,12 +56,8 @@ Value* fitted(Value* weight, const Node& norm, Maker& b) {
   const Ints& dims = weight->constant->dims();
   if (axis >= 0 || std::ssize(dims) < -axis || std::ssize(dims) > (shape ? std::ssize(*shape) : -axis)) return nullptr;
   const Ints wanted(dims.end() + axis, dims.end());
-  for (std::int64_t back = 1; back <= -axis; ++back) {
-    // Were the input's size 1, the weight would broadcast it: then every result would be that of a single element.
-    const std::int64_t size = wanted[wanted.size() - back];
-    const std::optional<std::int64_t> given = shape ? (*shape)[shape->size() - back].value() : std::nullopt;
-    if (given ? given != size : size == 1) return nullptr;
-  }
+  // A free size could turn out to be 1, which the weight would broadcast.
+  if (!shape || !std::equal(wanted.begin(), wanted.end(), shape->end() + axis)) return nullptr;
   if (dims == wanted) return weight;
   const bool can_reshape = weight->role == Role::Unstated && weight->uses().size() == 1;
   return can_reshape && element_count(wanted) == weight->constant->size() ? b.reshaped(*weight, wanted) : nullptr;

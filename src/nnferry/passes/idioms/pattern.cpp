@@ -216,13 +216,4 @@ bool is_close(double a, double b, DType dtype) {
   return std::isfinite(b) && std::abs(a - b) <= share * std::abs(b);
 }
 
-bool is(const Node* node, std::string_view name) {
-  if (node == nullptr) return false;
-  return node->domain.empty() ? node->op == name : name.ends_with(node->op) && node->full_name() == name;
-}
-
-bool is_any(const Node* node, std::initializer_list<std::string_view> names) {
-  return std::ranges::any_of(names, [&](std::string_view name) { return is(node, name); });
-}
-
 }  // namespace nnferry::idioms

@@ -91,8 +91,4 @@ std::optional<double> scalar_value(const Value* value);
 /// Whether two numbers differ by no more than the roundings of a few operations in this type.
 bool is_close(double a, double b, DType dtype);
 
-/// Whether the node is this operator, which is `Add` or `domain::Name`. False for null.
-bool is(const Node* node, std::string_view name);
-bool is_any(const Node* node, std::initializer_list<std::string_view> names);
-
 }  // namespace nnferry::idioms

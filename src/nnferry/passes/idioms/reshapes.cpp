@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "nnferry/passes/idioms/families.h"
+#include "nnferry/passes/idioms/sizes.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/symbols.h"
 
@@ -65,13 +66,62 @@ bool guesses(const Node& node) {
 }
 
 /// In ONNX, a size that turns out to be 0 is copied from the input instead. If the sizes account for every element,
-/// that either fails or garbles a tensor that is empty on two axes. So they are taken as they are.
-Value* take_sizes_literally(const Match& m, Maker& b) {
+/// that mostly fails. These are the smallest sets of free sizes at whose zero it gives another empty tensor.
+std::optional<std::vector<Shape>> zeros_that_copy(const Shape& from, const Shape& sizes) {
+  constexpr std::size_t kMostCauses = 6;
+  Shape causes;
+  const auto bits_of = [&](const Dim& size) {
+    unsigned bits = 0;
+    for (const Dim& cause : size.zero_causes()) {
+      if (std::ranges::count(causes, cause) == 0) causes.push_back(cause);
+      bits |= 1U << std::min<std::size_t>(std::ranges::find(causes, cause) - causes.begin(), kMostCauses);
+    }
+    return bits;
+  };
+  std::vector<std::pair<unsigned, unsigned>> axes;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    const unsigned wanted = bits_of(sizes[axis]);
+    axes.emplace_back(wanted, wanted != 0 && axis < from.size() ? bits_of(from[axis]) : 0);
+  }
+  if (causes.size() > kMostCauses) return std::nullopt;
+  std::vector<unsigned> found;
+  std::vector<Shape> sets;
+  for (unsigned zeros = 1; zeros < 1U << causes.size(); ++zeros) {
+    bool copies = false;
+    bool stays_empty = false;
+    bool fails = false;
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      if ((axes[axis].first & zeros) == 0) continue;
+      (axis >= from.size() ? fails : ((axes[axis].second & zeros) != 0 ? stays_empty : copies)) = true;
+    }
+    const auto is_inside = [&](unsigned other) { return (other & zeros) == other; };
+    if (fails || !copies || !stays_empty || std::ranges::any_of(found, is_inside)) continue;
+    found.push_back(zeros);
+    Shape& set = sets.emplace_back();
+    for (std::size_t i = 0; i < causes.size(); ++i) {
+      if (is_inside(1U << i)) set.push_back(causes[i]);
+    }
+  }
+  return sets;
+}
+
+/// Whether the rows of a linear layer's result are given their axes back here.
+bool follows_linear_layer(const Value& x) {
+  const Node* node = x.producer();
+  if (is(node, "Add") && node->input(1)->is_weight) node = node->input(0)->producer();
+  return is_any(node, {"Gemm", "MatMul"}) && node->input(1)->is_weight;
+}
+
+/// Where the framework that the file came from took a 0 as 0, it is worth a premise to rule out the difference.
+Value* take_sizes_literally(const Match& m, Maker& b, bool is_from_pytorch) {
   const std::optional<Shape> sizes = elements_of(m["sizes"]);
   const std::optional<Shape>& from = m["x"]->type.shape;
   if (!sizes || !from || sizes == m.result()->type.shape || !is_data(*m["x"])) return nullptr;
   const auto is_size = [](const Dim& dim) { return dim.at_least(0) && dim != 0; };
   if (!std::ranges::all_of(*sizes, is_size) || nnferry::product(*sizes) != nnferry::product(*from)) return nullptr;
+  const std::optional<std::vector<Shape>> zeros = zeros_that_copy(*from, *sizes);
+  if (!zeros || (!zeros->empty() && !is_from_pytorch && !follows_linear_layer(*m["x"]))) return nullptr;
+  if (!b.sizes().rule_out_zeros(*zeros)) return nullptr;
   return b.op("Reshape", {m["x"], m["sizes"]}, {{"allowzero", std::int64_t{1}}},
               Type::tensor(m["x"]->type.dtype, sizes));
 }
@@ -131,6 +181,11 @@ Value* transpose_matrices(const Match& m, Maker& b) {
   const Shape merged = elements_of(m.node("merged").input(1)).value_or(Shape{});
   if (merged.size() != 3 || !std::equal(merged.begin() + 1, merged.end(), shape->end() - 2)) return nullptr;
   if (std::ranges::count(*shape, Dim(0)) > 0) return nullptr;
+  // Only the first size and the last may turn out to be 0: for the last, ONNX then has no size to copy.
+  const auto takes_zeros = [](const Node& node) { return node.attributes.integer("allowzero", 0) != 0; };
+  const auto is_positive = [](const Dim& size) { return size.at_least(1); };
+  const bool are_positive = std::all_of(swapped.begin() + 1, swapped.end() - (swapped.size() > 3 ? 1 : 0), is_positive);
+  if (!are_positive && !(takes_zeros(m.root()) && takes_zeros(m.node("merged")))) return nullptr;
   Ints order = iota(std::ssize(*shape));
   std::swap(order.end()[-1], order.end()[-2]);
   return b.op("Transpose", {m["x"]}, {{"perm", order}});
@@ -152,10 +207,11 @@ std::optional<AxisRun> merged_axes(const Shape& from, const Shape& to) {
   return std::nullopt;
 }
 
-void add_reshape_rules(Rules& rules) {
+void add_reshape_rules(Rules& rules, bool is_from_pytorch) {
   const Pattern turned = op("Transpose", {op("Reshape", {"x"}).as("merged")}).as("turned");
   rules.add(op("Reshape", {turned, "sizes"}), transpose_matrices);
-  rules.add(op("Reshape", {"x", "sizes"}), take_sizes_literally);
+  rules.add(op("Reshape", {"x", "sizes"}),
+            [=](const Match& m, Maker& b) { return take_sizes_literally(m, b, is_from_pytorch); });
 
   const Pattern rows = either({shared("Reshape", {"x"}), shared("Flatten", {"x"})});
   rules.add(op("Reshape", {either({op("Gemm", {rows}), op("MatMul", {rows})}).as("layer")}), unflatten_linear);

@@ -85,6 +85,31 @@ bool is_from_dynamo(const Node& node) {
 
 }  // namespace
 
+Sizes::Sizes(Graph& graph) {
+  for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
+    for (std::int64_t axis = 0; const Dim& dim : graph.inputs[input]->type.shape.value_or(Shape{}))
+      places_.try_emplace(dim.key(), Premise::Place{input, axis++});
+  }
+  unify_exported_sizes(graph);
+}
+
+bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
+  std::vector<Premise> needed;
+  for (const Shape& set : sets) {
+    Premise& premise = needed.emplace_back(Premise::Kind::NotAllZero);
+    for (const Dim& size : set) {
+      const auto place = places_.find(size.key());
+      if (place == places_.end()) return false;
+      premise.sizes.push_back(place->second);
+    }
+    std::ranges::sort(premise.sizes, {}, [](const Premise::Place& each) { return std::pair(each.input, each.axis); });
+  }
+  for (Premise& premise : needed) {
+    if (std::ranges::count(premises_, premise) == 0) premises_.push_back(std::move(premise));
+  }
+  return true;
+}
+
 void Sizes::infer(Node& node) {
   if (!node.domain.empty() || !node.subgraphs().empty()) return;
   std::vector<Type> before;
@@ -121,7 +146,7 @@ void Sizes::resolve_prefixes(Node& node) {
   }
 }
 
-void unify_exported_sizes(Graph& graph) {
+void Sizes::unify_exported_sizes(Graph& graph) {
   if (graph.inputs.size() < 2 || graph.first() == nullptr || !std::ranges::any_of(graph.nodes(), is_from_dynamo))
     return;
   Partition sizes;
@@ -136,8 +161,10 @@ void unify_exported_sizes(Graph& graph) {
   for (Value* input : graph.inputs) {
     if (!input->type.shape) continue;
     for (Dim& dim : *input->type.shape) {
-      if (!dim.name().empty() && dim.name() != "?")
-        dim = first.try_emplace({dim.name(), sizes.find(dim)}, dim).first->second;
+      if (dim.name().empty() || dim.name() == "?") continue;
+      const Dim& same = first.try_emplace({dim.name(), sizes.find(dim)}, dim).first->second;
+      if (same != dim) premises_.push_back({Premise::Kind::AreEqual, {places_.at(same.key()), places_.at(dim.key())}});
+      dim = same;
     }
   }
 }

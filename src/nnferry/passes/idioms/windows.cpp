@@ -41,6 +41,9 @@ Value* absorb_padding(const Match& m, Maker& b) {
     if (own != none || attributes.integer("ceil_mode", 0) != 0 || 2 * kernel.size() != pads->size()) return nullptr;
     for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
       if ((*pads)[axis] != (*pads)[axis + kernel.size()] || (*pads)[axis] > kernel[axis] / 2) return nullptr;
+      // What a window counts that is larger than the padded input depends on more than this attribute.
+      const std::int64_t least = kernel[axis] - (2 * (*pads)[axis]);
+      if (least > 1 && !(*m["x"]->type.shape)[axis + 2].at_least(least)) return nullptr;
     }
     attributes.set("count_include_pad", std::int64_t{1});
   }

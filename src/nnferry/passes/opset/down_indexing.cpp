@@ -291,6 +291,9 @@ void scatter_elements_11(Node& node) {
 }
 
 Value* range_length(Builder& b, Value* start, Value* limit, Value* step, bool is_whole) {
+  if (!is_whole) {  // In float64, as ONNX Runtime counts.
+    for (Value** each : {&start, &limit, &step}) *each = cast(b, *each, DType::Float64);
+  }
   Value* distance = b.op("Sub", {limit, start});
   if (!is_whole) return cast(b, b.op("Ceil", {b.op("Div", {distance, step})}), DType::Int64);
   Value* slack = b.op("Sub", {step, b.op("Div", {step, b.op("Abs", {step})})});

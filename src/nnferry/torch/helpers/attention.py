@@ -58,13 +58,27 @@ def biased_attention(
     return y.masked_fill(blind, 0)
 
 
-def widen_query(query: Tensor, mask: Tensor) -> Tensor:
-    """PyTorch's attention does not let a mask broadcast the scores, so it broadcasts the queries."""
+def widen_query(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+) -> Tensor:
+    """PyTorch's attention does not always let its other operands broadcast the queries."""
     sizes = list(query.shape)
-    for axis in range(-mask.ndim, -1):
-        if sizes[axis] == 1:
-            sizes[axis] = mask.shape[axis]
+    others = [(key, -2), (value, -2)] + ([] if mask is None else [(mask, -1)])
+    for other, end in others:
+        for axis in range(-other.ndim, end):
+            if sizes[axis] == 1:
+                sizes[axis] = other.shape[axis]
     return query.expand(sizes)
+
+
+def nan_for_hidden_rows(mask: Tensor) -> Tensor:
+    """A softmax gives NaN for a query that sees no key, where PyTorch's attention would give zeros."""
+    return mask.masked_fill((mask == -math.inf).all(-1, keepdim=True), math.nan)
+
+
+def hide_nan_rows(mask: Tensor) -> Tensor:
+    """The source gives zeros for a query whose softmax the mask turns into NaN."""
+    return mask.masked_fill(~(mask < math.inf).all(-1, keepdim=True), -math.inf)
 
 
 def grouped_product(x: Tensor, shared: Tensor) -> Tensor:

@@ -23,3 +23,15 @@ def round_down(value: float) -> float:
 
 def divide_towards_zero(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+def wrap_around(value: int, bits: int) -> int:
+    """What a signed integer of so many bits holds after an overflow."""
+    half = 1 << (bits - 1)
+    return (value + half) % (2 * half) - half
+
+
+def truncate(value: float, bits: int) -> int:
+    """ONNX leaves open what comes of a float that the integer cannot hold. This gives what x86 does."""
+    half = 1 << (bits - 1)
+    return int(value) if -half <= value < half else -half

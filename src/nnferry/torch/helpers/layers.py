@@ -23,32 +23,39 @@ class TransposedLinear(nn.Module):
         return F.linear(x, self.weight.T, self.bias)
 
 
+def group_norm(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """Also takes a tensor without positions."""
+    return torch.group_norm(x, groups, weight, bias, eps) if x.numel() else x.clone()
+
+
 class GroupNorm(nn.GroupNorm):
     """Also takes a group of one value, which PyTorch's own rejects."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
 class InstanceNorm1d(nn.InstanceNorm1d):
     """Also takes a single position and an empty batch, unlike PyTorch's own."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.group_norm(x, self.num_features, self.weight, self.bias, self.eps)
+        return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
 
 
 class InstanceNorm2d(nn.InstanceNorm2d):
     """Also takes a single position and an empty batch, unlike PyTorch's own."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.group_norm(x, self.num_features, self.weight, self.bias, self.eps)
+        return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
 
 
 class InstanceNorm3d(nn.InstanceNorm3d):
     """Also takes a single position and an empty batch, unlike PyTorch's own."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.group_norm(x, self.num_features, self.weight, self.bias, self.eps)
+        return group_norm(x, self.num_features, self.weight, self.bias, self.eps)
 
 
 def batch_norm(

@@ -102,6 +102,15 @@ def stack(
     return torch.empty((0, *shape), dtype=dtype, device=device).movedim(0, axis)
 
 
+def copy(value: Any) -> Any:
+    """Of a tensor, an array of strings, a list of either, or what holds none of them."""
+    if isinstance(value, list):
+        return [copy(item) for item in value]
+    if isinstance(value, Tensor):
+        return value.clone()
+    return None if value is None else value.copy()
+
+
 def split_to_list(
     x: Any, sizes: int | Sequence[int] | None, axis: int, keep_axis: bool = True
 ) -> list[Any]:
@@ -130,12 +139,9 @@ def arange(
             dtype=dtype,
             device=device,
         )
-    if dtype == torch.float64:
-        count = (limit - start) / step
-    else:
-        count = to_float32(
-            to_float32(to_float32(limit) - to_float32(start)) / to_float32(step)
-        )
+    if dtype != torch.float64:
+        start, limit, step = to_float32(start), to_float32(limit), to_float32(step)
+    count = (limit - start) / step  # In float64, as ONNX Runtime counts.
     wide = torch.promote_types(dtype, torch.float32)
     return (
         start + step * torch.arange(max(math.ceil(count), 0), dtype=wide, device=device)

@@ -45,10 +45,10 @@ def windows(
         zip(kernel, strides, dilations, strict=True)
     ):
         span = (size - 1) * dilation + 1
-        if torch.onnx.is_in_onnx_export():  # TorchScript cannot export `unfold`.
-            starts = torch.arange(
-                0, x.shape[2 + axis] - span + 1, stride, device=x.device
-            )
+        # TorchScript cannot export `unfold`, and that cannot give no window.
+        if torch.onnx.is_in_onnx_export() or x.shape[2 + axis] < span:
+            starts = torch.arange(x.shape[2 + axis], device=x.device)
+            starts = starts[: 1 - span or None : stride]
             taps = [
                 x.index_select(2 + axis, starts + at) for at in range(0, span, dilation)
             ]
@@ -159,15 +159,18 @@ def pool_pads(
     pads: Sequence[int],
     ceil: bool,
 ) -> list[int]:
-    """With `ceil`, adds room for a last window that starts inside the input but reaches past the pads."""
+    """Adds room for a last window that starts inside the input but reaches past the pads.
+
+    There is one with `ceil`. As in ONNX Runtime and Paddle, there also is one if the
+    input falls short of a first window by less than a stride.
+    """
     rank, result = len(kernel), list(pads)
-    for axis in range(rank if ceil else 0):
+    for axis in range(rank):
         inner = x.shape[2 + axis] + pads[axis]
         room = inner + pads[axis + rank] - (kernel[axis] - 1) * dilations[axis] - 1
-        last_start = (room + strides[axis] - 1) // strides[axis] * strides[axis]
-        result[axis + rank] += (
-            last_start - room - (strides[axis] if last_start >= inner else 0)
-        )
+        if room > -strides[axis] and (ceil or room < 0):
+            last = (room + strides[axis] - 1) // strides[axis] * strides[axis]
+            result[axis + rank] += last - room - (strides[axis] if last >= inner else 0)
     return result
 
 
@@ -182,7 +185,11 @@ def max_pool(
     x = pad_spatial(
         x, pool_pads(x, kernel, strides, dilations, pads, ceil), value_range(x.dtype)[0]
     )
-    if len(kernel) > 3 or not x.is_floating_point():
+    has_window = all(
+        size > (count - 1) * dilation
+        for size, count, dilation in zip(x.shape[2:], kernel, dilations, strict=True)
+    )
+    if len(kernel) > 3 or not x.is_floating_point() or not has_window:
         return windows(x, kernel, strides, dilations).amax(
             tuple(range(-len(kernel), 0))
         )
@@ -234,14 +241,15 @@ def average_pool(
     pads: Sequence[int],
     ceil: bool,
     count_pads: bool,
+    counts_beyond: bool = False,
 ) -> Tensor:
     """With `ceil`, a last window may reach beyond the pads.
 
-    PyTorch and ONNX Runtime never count that part. For dilated windows, which PyTorch
-    lacks, ONNX's conformance cases count it as padding.
+    PyTorch and ONNX Runtime do not count that part. For dilated windows, which PyTorch
+    lacks, ONNX's conformance cases count it as padding, and `counts_beyond` does so too.
     """
     full = pool_pads(x, kernel, strides, dilations, pads, ceil)
-    if max(dilations) > 1:
+    if max(dilations) > 1 or counts_beyond:
         pads = full
     counted = pad_spatial(x.new_ones(1, 1, *x.shape[2:]), pads, int(count_pads))
     counted = pad_spatial(
@@ -249,6 +257,63 @@ def average_pool(
     )
     counts = sum_pool(counted, kernel, strides, dilations).clamp(min=1)
     return sum_pool(pad_spatial(x, full), kernel, strides, dilations) / counts
+
+
+def for_each_axis(x: Tensor, *settings: int | Sequence[int]) -> list[list[int]]:
+    return [
+        [each] * (x.ndim - 2) if isinstance(each, int) else list(each)
+        for each in settings
+    ]
+
+
+def max_pool_nd(
+    x: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    dilation: int | Sequence[int] = 1,
+) -> Tensor:
+    """`F.max_pool2d` and its kin, also for an input that is smaller than the window."""
+    kernel, strides, pads, dilations = for_each_axis(
+        x, kernel_size, stride or kernel_size, padding, dilation
+    )
+    sizes = zip(x.shape[2:], kernel, pads, dilations, strict=True)
+    if any(not n or n + 2 * pad <= (k - 1) * step for n, k, pad, step in sizes):
+        return max_pool(x, kernel, strides, dilations, pads * 2, ceil_mode)
+    native = getattr(F, f"max_pool{len(kernel)}d")
+    pooled: Tensor = native(x, kernel, strides, pads, dilations, ceil_mode)
+    return pooled
+
+
+def avg_pool_nd(
+    x: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    counts_beyond: bool = False,
+) -> Tensor:
+    """`F.avg_pool2d` and its kin, also for an input that is smaller than the window."""
+    kernel, strides, pads, ones = for_each_axis(
+        x, kernel_size, stride or kernel_size, padding, 1
+    )
+    sizes = zip(x.shape[2:], kernel, pads, strict=True)
+    if any(not size or size + 2 * pad < count for size, count, pad in sizes):
+        return average_pool(
+            x,
+            kernel,
+            strides,
+            ones,
+            pads * 2,
+            ceil_mode,
+            count_include_pad,
+            counts_beyond,
+        )
+    native = getattr(F, f"avg_pool{len(kernel)}d")
+    pooled: Tensor = native(x, kernel, strides, pads, ceil_mode, count_include_pad)
+    return pooled
 
 
 def lp_pool(

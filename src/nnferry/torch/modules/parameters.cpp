@@ -1,7 +1,6 @@
 #include "nnferry/torch/modules/parameters.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "nnferry/graph/views.h"
@@ -9,24 +8,6 @@
 
 namespace nnferry::pytorch {
 namespace {
-
-/// Compares a few bytes first: different weights differ there.
-bool has_same_bytes(const ByteSource& a, const ByteSource& b) {
-  constexpr std::int64_t kLargestPiece = std::int64_t{4} << 20;
-  const std::int64_t granule = std::max(a.granule(), b.granule());
-  std::vector<std::byte> left;
-  std::vector<std::byte> right;
-  for (std::int64_t done = 0, step = granule * std::max<std::int64_t>(1, 256 / granule); done < a.size();) {
-    left.resize(static_cast<std::size_t>(std::min(step, a.size() - done)));
-    right.resize(left.size());
-    a.read(done, left);
-    b.read(done, right);
-    if (std::memcmp(left.data(), right.data(), left.size()) != 0) return false;
-    done += step;
-    step = granule * std::max<std::int64_t>(1, kLargestPiece / granule);
-  }
-  return true;
-}
 
 /// The weight of a linear layer, if nothing else uses it.
 Value* own_weight(const Node& node) {

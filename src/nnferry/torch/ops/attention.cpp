@@ -153,12 +153,13 @@ bool comes_from_weights(const Value* result) {
 
 /// What `recover_idioms` found: just what PyTorch's function computes.
 void convert_recovered_attention(Op& op) {
-  const Expr query = op.flag("widens_query") ? helper("widen_query", {op.input(0), op.input(3)}) : op.input(0);
+  const Expr query = op.flag("widens_query") ? helper("widen_query", op.inputs()) : op.input(0);
+  const Expr key = op.flag("widens_key") ? op.input(1).method("expand", {-1, -1, op.size(2, 2), -1}) : op.input(1);
   const std::optional<double> scale = op.attribute<double>("scale");
   const Expr factor =
       op.dtype() == DType::Float64 ? Expr(scale.value_or(0)) : py::float32(static_cast<float>(scale.value_or(0)));
   const Expr y = functional("scaled_dot_product_attention",
-                            {query, op.input(1), op.input(2), kw_unless(!op.has(3), "attn_mask", op.input(3)),
+                            {query, key, op.input(2), kw_unless(!op.has(3), "attn_mask", op.input(3)),
                              kw_unless(!op.flag("is_causal"), "is_causal", true), kw_unless(!scale, "scale", factor),
                              kw_unless(!op.flag("is_grouped"), "enable_gqa", true)});
   // The result's strides depend on whether the mask needs a gradient. The dynamo exporter loses track of that between
@@ -204,6 +205,8 @@ void convert_flex_attention(Op& op) {
 void add_attention_ops(Registry& registry) {
   registry.add("Attention", [](Op& op) { Attention(op).convert(); });
   registry.add("nnferry::Attention", convert_recovered_attention);
+  registry.add("nnferry::NanForHiddenRows", [](Op& op) { op.result(helper("nan_for_hidden_rows", {op.input()})); });
+  registry.add("nnferry::HideNanRows", [](Op& op) { op.result(helper("hide_nan_rows", {op.input()})); });
   registry.add("RotaryEmbedding", convert_rotary_embedding);
   registry.add("ai.onnx.preview::FlexAttention", convert_flex_attention);
 }

@@ -89,11 +89,18 @@ class Iteration {
     }
   }
 
-  /// The list as a tensor. After no iterations, sizes that only an iteration could tell are 0.
+  /// The list as a tensor. After no iterations, sizes that only an iteration could tell are as the body declares
+  /// them, or else 0.
   [[nodiscard]] Expr stacked(const Expr& list, std::size_t index, std::int64_t axis) const {
-    const Type& type = body_->outputs()[first_result_ + carried_.size() + index]->type;
+    const std::size_t slot = first_result_ + carried_.size() + index;
+    const Type& type = body_->outputs()[slot]->type;
+    const Shape declared = body_->ports()[slot].declared.shape.value_or(Shape{});
+    const Shape shape = type.shape.value_or(declared);
     Ints dims;
-    for (const Dim& dim : type.shape.value_or(Shape{})) dims.push_back(dim.value().value_or(0));
+    for (std::size_t i = 0; i < shape.size(); ++i) {
+      const Dim& size = shape[i].is_static() || declared.size() != shape.size() ? shape[i] : declared[i];
+      dims.push_back(size.value().value_or(0));
+    }
     if (type.dtype == DType::String) return helper("stack_strings", {list, axis, py::ints(dims)});
     return helper("stack", {list, axis, py::ints(dims), op_->dtype_of(type.dtype), op_->device()});
   }
@@ -125,6 +132,7 @@ void convert_loop(Op& op) {
   py::Block body = emitter.nested([&] {
     if (!never_stops) emitter.add({Kind::If, {}, py::unary("not", running), {{Kind::Break}}});
     emitter.bind_numbers(*arguments[0], {counter});
+    emitter.ranges().assume(*arguments[0], {0, 0x1p48});  // So many turns would take Python years.
     emitter.bind_numbers(*arguments[1], {running});
     iteration.step([&](Exprs& targets, Exprs& values) {
       if (never_stops || goes_on == arguments[1]) return;

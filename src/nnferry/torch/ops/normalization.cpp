@@ -76,7 +76,7 @@ void convert_group_normalization(Op& op) {
   const auto make = channels > groups || has_several_positions(op) ? py::nn : helper;
   const auto layer = tensors ? op.layer("norm", make("GroupNorm", arguments), *tensors) : std::nullopt;
   op.result(layer ? layer->call({op.input()})
-                  : torch("group_norm", {op.input(), groups, op.input(1), op.input(2), epsilon_of(op)}));
+                  : helper("group_norm", {op.input(), groups, op.input(1), op.input(2), epsilon_of(op)}));
 }
 
 void convert_instance_normalization(Op& op) {
@@ -88,7 +88,7 @@ void convert_instance_normalization(Op& op) {
       tensors ? op.layer("norm", make(fmt::format("InstanceNorm{}d", op.known_rank() - 2), arguments), *tensors)
               : std::nullopt;
   op.result(layer ? layer->call({op.input()})
-                  : torch("group_norm", {op.input(), op.size(0, 1), op.input(1), op.input(2), epsilon_of(op)}));
+                  : helper("group_norm", {op.input(), op.size(0, 1), op.input(1), op.input(2), epsilon_of(op)}));
 }
 
 /// The sizes of the axes that are normalised together, if the scale has just that shape.

@@ -9,10 +9,24 @@ namespace {
 struct Pool {
   Window window;
   bool rounds_up;
+  bool may_be_too_large = false;  ///< For the padded input. PyTorch then raises, and ONNX Runtime pools what there is.
 
   explicit Pool(Op& op) : window(Window::read(op, op.ints("kernel_shape"))), rounds_up(op.flag("ceil_mode")) {
     // SAME padding fixes the result's size by itself.
     if (op.node().attributes.text("auto_pad", "").starts_with("SAME")) rounds_up = false;
+    for (std::size_t axis = 0; window.pads && axis < window.rank(); ++axis) {
+      const std::int64_t least = window.span(axis) - (*window.pads)[axis] - (*window.pads)[axis + window.rank()];
+      // Only an empty batch may have an empty axis.
+      const bool is_bounded = least > 1 || !op.dim(0, 0).at_least(1);
+      const Dim size = op.dim(0, static_cast<std::int64_t>(axis) + 2);
+      may_be_too_large |= is_bounded && !size.at_least(std::max<std::int64_t>(least, 1));
+    }
+  }
+
+  /// `F.NAME`, or the helper that stands in for it.
+  [[nodiscard]] Expr call_native(std::string_view kind, const Exprs& arguments) const {
+    if (may_be_too_large) return helper(fmt::format("{}_pool_nd", kind), arguments);
+    return functional(fmt::format("{}_pool{}d", kind, window.rank()), arguments);
   }
 
   /// PyTorch pools at most three axes, and pads both ends alike by at most half a kernel.
@@ -27,9 +41,12 @@ struct Pool {
         kw_unless(std::ranges::max(*pads) == 0, "padding", compact(*pads)), kw_unless(!rounds_up, "ceil_mode", true)};
   }
 
-  [[nodiscard]] Expr call_helper(std::string_view name, const Expr& x, const Expr& option) const {
-    return helper(name, {x, py::ints(window.kernel), py::ints(window.strides), py::ints(window.dilations),
-                         window.pads_for(x), rounds_up, option});
+  [[nodiscard]] Expr call_helper(std::string_view name, const Expr& x, const Exprs& options) const {
+    Exprs arguments{
+        x,        py::ints(window.kernel), py::ints(window.strides), py::ints(window.dilations), window.pads_for(x),
+        rounds_up};
+    arguments.insert(arguments.end(), options.begin(), options.end());
+    return helper(name, arguments);
   }
 };
 
@@ -37,27 +54,32 @@ void convert_max_pool(Op& op) {
   const Pool pool(op);
   const bool is_column_major = op.flag("storage_order");
   if (op.wants(1)) {
-    op.results(pool.call_helper("max_pool_with_indices", op.input(), is_column_major), 2);
+    op.results(pool.call_helper("max_pool_with_indices", op.input(), {is_column_major}), 2);
   } else if (std::optional<Exprs> arguments = is_float(op.dtype()) ? pool.native_arguments(op.input()) : std::nullopt) {
     arguments->push_back(kw_unless(!pool.window.is_dilated(), "dilation", compact(pool.window.dilations)));
-    op.result(functional(fmt::format("max_pool{}d", pool.window.rank()), *arguments));
+    op.result(pool.call_native("max", *arguments));
   } else {
-    op.result(pool.call_helper("max_pool", op.input(), kw_unless(true, "", {})));
+    op.result(pool.call_helper("max_pool", op.input(), {}));
   }
 }
 
 void convert_average_pool(Op& op) {
   const Pool pool(op);
   const bool counts_pads = op.flag("count_include_pad");
+  // Before opset 19, ONNX Runtime divides by the whole of a window that is larger than the padded input.
+  const bool is_old = op.node().origin->op == "AveragePool" && op.node().origin->version < 19;
+  const Expr beyond =
+      kw_unless(!(is_old && counts_pads && pool.may_be_too_large && !pool.rounds_up), "counts_beyond", true);
   std::optional<Exprs> arguments = pool.native_arguments(op.input());
   // The 3-D kernel takes no 16-bit floats, and no input that only its padding makes large enough.
   if (!arguments || pool.window.is_dilated() || pool.window.rank() == 3) {
-    op.result(pool.call_helper("average_pool", op.input(), counts_pads));
+    op.result(pool.call_helper("average_pool", op.input(), {counts_pads, beyond}));
     return;
   }
   const bool has_pads = pool.window.pads != Ints(2 * pool.window.rank());
   arguments->push_back(kw_unless(counts_pads || !has_pads, "count_include_pad", false));
-  op.result(functional(fmt::format("avg_pool{}d", pool.window.rank()), *arguments));
+  arguments->push_back(beyond);
+  op.result(pool.call_native("avg", *arguments));
 }
 
 Expr spatial_axes(Op& op) {
@@ -78,7 +100,7 @@ void convert_max_unpool(Op& op) {
 void add_pooling_ops(Registry& registry) {
   registry.add("MaxPool", convert_max_pool);
   registry.add("AveragePool", convert_average_pool);
-  registry.add("LpPool", [](Op& op) { op.result(Pool(op).call_helper("lp_pool", op.input(), op.integer("p", 2))); });
+  registry.add("LpPool", [](Op& op) { op.result(Pool(op).call_helper("lp_pool", op.input(), {op.integer("p", 2)})); });
   registry.add("MaxUnpool", convert_max_unpool);
   registry.add("GlobalAveragePool",
                [](Op& op) { op.result(op.input().method("mean", {spatial_axes(op), kw("keepdim", true)})); });

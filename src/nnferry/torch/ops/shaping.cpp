@@ -172,6 +172,12 @@ std::optional<Exprs> pads_of(Op& op) {
 bool has_native_border(Op& op, const Exprs& ordered, bool mirrors) {
   const auto padded_axes = std::ssize(ordered) / 2;
   if (!is_float(op.dtype()) || padded_axes > 3 || op.rank() <= padded_axes || op.rank() > padded_axes + 2) return false;
+  // It takes no empty axis but the first of two leading ones. ONNX takes none that it pads.
+  for (std::int64_t back = 0; back <= padded_axes; ++back) {
+    const bool is_padded =
+        back < padded_axes && (ordered[2 * back].as_int() != 0 || ordered[(2 * back) + 1].as_int() != 0);
+    if (!is_padded && !op.dim(0, -1 - back).at_least(1)) return false;
+  }
   for (std::int64_t i = 0; i < std::ssize(ordered); ++i) {
     const std::int64_t pad = ordered[i].as_int().value_or(-1);
     if (pad < 0 || (mirrors && pad > 0 && !(op.dim(0, -1 - (i / 2)) - 1).at_least(pad))) return false;

@@ -31,7 +31,8 @@ class Namer {
     variables_ = parameters;
     find_lifetimes(body);
     for (const Expr& variable : variables_) dying_[lives_[variable.variable()].last].push_back(variable);
-    for (const Expr& parameter : parameters) take_name(*parameter.variable(), {});
+    Slots none;
+    for (const Expr& parameter : parameters) take_name(*parameter.variable(), none);
     assign_names(body);
   }
 
@@ -47,6 +48,9 @@ class Namer {
     std::vector<std::string> names;
     std::set<std::size_t> free;
   };
+
+  /// By hint.
+  using Slots = std::unordered_map<std::string, std::set<std::size_t>>;
 
   struct Open {
     const Statement* statement;
@@ -79,13 +83,10 @@ class Namer {
     return names_->fresh(hint, "x");
   }
 
-  void take_name(Variable& variable, const Exprs& just_freed) {
+  void take_name(Variable& variable, Slots& just_freed) {
     Family& family = families_[variable.hint];
     std::size_t slot = family.names.size();
-    for (const Expr& other : just_freed) {
-      const std::size_t freed = lives_[other.variable()].slot;
-      if (other.variable()->hint == variable.hint && family.free.contains(freed)) slot = std::min(slot, freed);
-    }
+    if (std::set<std::size_t>& own = just_freed[variable.hint]; !own.empty()) slot = own.extract(own.begin()).value();
     if (slot == family.names.size() && !family.free.empty()) slot = *family.free.begin();
     if (slot == family.names.size()) family.names.push_back(new_name(variable.hint));
     family.free.erase(slot);
@@ -111,8 +112,10 @@ class Namer {
         (statement.kind == Kind::Assign && !each.text().empty() ? before : after).push_back(each);
       }
       release(before);
+      Slots just_freed;
+      for (const Expr& each : before) just_freed[each.variable()->hint].insert(lives_[each.variable()].slot);
       statement.target.walk([&](const Expr& part) {
-        if (part.variable() != nullptr && part.text().empty()) take_name(*part.variable(), before);
+        if (part.variable() != nullptr && part.text().empty()) take_name(*part.variable(), just_freed);
       });
       assign_names(statement.body);
       assign_names(statement.otherwise);

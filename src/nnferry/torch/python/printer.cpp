@@ -395,6 +395,7 @@ class Printer {
   }
 
   void function_header(const Statement& function, std::size_t indent) {
+    if (function.parameters.empty()) return line(indent, "def " + function.target.text() + "() -> None:");
     Exprs parameters;
     for (const Parameter& parameter : function.parameters) {
       std::string text = print(parameter.name);
@@ -418,6 +419,10 @@ class Printer {
       case Assign: clause(indent, with({}, each.target, " = "), each.value, ""); return;
       case Evaluate: with({}, each.value, "").print(indent, out_); return;
       case Return: clause(indent, keyword("return "), each.value, ""); return;
+      case Raise: with(keyword("raise "), each.value, "").print(indent, out_); return;
+      case Nonlocal:
+        for (const Expr& variable : each.value.children()) line(indent, "nonlocal " + variable.text());
+        return;
       case Break: line(indent, "break"); return;
       case Docstring: docstring(indent, R"(""")" + each.value.text() + R"(""")"); return;
       case Delete:

@@ -25,12 +25,27 @@ struct Parameter {
 };
 
 struct Statement {
-  enum class Kind : std::uint8_t { Assign, Evaluate, If, For, With, Break, Return, Delete, Docstring, Function, Class };
+  enum class Kind : std::uint8_t {
+    Assign,
+    Evaluate,
+    If,
+    For,
+    With,
+    Break,
+    Return,
+    Raise,
+    Delete,
+    Nonlocal,
+    Docstring,
+    Function,
+    Class
+  };
 
   Kind kind;
   /// Assign, For: a variable, an attribute, or a tuple of them. Function, Class: the name.
   Expr target;
-  /// Function: the result's annotation. Class: the base. Delete: a tuple of variables. Docstring: a literal of our own.
+  /// Function: the result's annotation. Class: the base. Delete, Nonlocal: a tuple of variables.
+  /// Docstring: a literal of our own.
   Expr value;
   Block body;
   Block otherwise;

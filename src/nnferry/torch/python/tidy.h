@@ -18,4 +18,7 @@ void inline_temporaries(Block& body);
 /// happen soon, a `del` is added. `parameters` are variables that have their values from the start.
 void name_variables(Block& body, Names& names, const Exprs& parameters = {});
 
+/// Python compiles at most 20 loops inside each other. This moves deeper ones into inner functions. Needs the names.
+void limit_nesting(Statement& function);
+
 }  // namespace nnferry::py

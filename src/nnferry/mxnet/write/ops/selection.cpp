@@ -7,27 +7,42 @@
 namespace nnferry::mxnet::writing {
 namespace {
 
-/// A slice whose bounds are made from free sizes. Where they leave the axis, MXNet fails when it binds the graph.
-Sym slice_by_sizes(const Sym& x, std::int64_t axis, const Dim& start, const Dim& end) {
+/// The first `count` elements, or all if there are fewer.
+Sym head_of(const Sym& x, std::int64_t axis, const Dim& count) {
   Net& net = *x.net;
+  const Dim& size = x.size(axis);
+  if (count == size) return x;
+  const bool is_inside = (size - count).at_least(0);
+  // Only a fixed bound can be clamped.
+  if (!is_inside && !size.is_static()) throw UnknownSize("MXNet needs its bounds before the model runs");
+  Sym ruler = expand(net.scalar(x.dtype, 0), {count});
+  if (!is_inside) ruler = slice(ruler, 0, 0, fixed(size), 1);
+  Shape shape = x.shape;
+  shape[axis] = ruler.size(0);
+  return net.apply("slice_like", {x, with_rank(along(ruler, axis, x.rank()), x.rank())}, {{"axes", Ints{axis}}},
+                   x.dtype, shape);
+}
+
+/// A slice whose bounds are made from free sizes, none of which is 0 in MXNet.
+Sym slice_by_sizes(const Sym& x, std::int64_t axis, const Dim& start, const Dim& end) {
   const Dim& size = x.size(axis);
   const Dim stop = end.at_least(std::int64_t{1} << 31) ? size : end;
   const Dim back = size - stop;
+  const Dim last = size - start;
+  // A bound that falls below zero counts from the back. Up to two before the end, that is the same as clamping it.
+  const bool is_start_plain = start.at_least(0) || (last.is_static() && fixed(last) <= 2);
+  const bool is_stop_plain = stop.at_least(0) || (back.is_static() && fixed(back) <= 2);
+  if (!is_start_plain || !is_stop_plain) throw UnknownSize("MXNet needs its bounds before the model runs");
   const std::int64_t dropped = std::max<std::int64_t>(back.value().value_or(0), 0);
   if (start.is_static() && start.at_least(0) && back.is_static()) return crop(x, axis, fixed(start), dropped);
-  if (const Dim last = size - start; last.is_static() && back.is_static())
+  if (last.is_static() && back.is_static()) {
+    if (!start.at_least(0) && last == 2) return crop(slice(x, axis, -2, kEnd, 1), axis, 0, dropped);
     return flip(narrow(flip(x, axis), axis, dropped, fixed(last) - dropped), axis);
-  if (!start.at_least(0) || !stop.at_least(0)) throw UnknownSize("MXNet needs its bounds before the model runs");
-  Shape shape = x.shape;
-  shape[axis] = stop;
-  Shape ruler(x.rank(), 1);
-  ruler[axis] = stop;
-  const Sym head = back == 0 ? x
-                             : net.apply("slice_like", {x, expand(net.scalar(x.dtype, 0), ruler)},
-                                         {{"axes", Ints{axis}}}, x.dtype, shape);
-  if (start.is_static()) return crop(head, axis, fixed(start), 0);
-  if (!(stop - start).at_least(0)) throw UnknownSize("MXNet needs its bounds before the model runs");
-  return take(head, positions(net, stop - start) + size_value(net, start), axis);
+  }
+  if (start.is_static() && start.at_least(0)) return crop(head_of(x, axis, stop), axis, fixed(start), 0);
+  if (!start.at_least(0) || !(stop - start).at_least(0) || !back.at_least(0))
+    throw UnknownSize("MXNet needs its bounds before the model runs");
+  return take(x, positions(*x.net, stop - start) + size_value(*x.net, start), axis);
 }
 
 void convert_slice(Op& op) {

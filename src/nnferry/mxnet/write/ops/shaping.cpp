@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "nnferry/graph/element.h"
 #include "nnferry/mxnet/write/op.h"
 #include "nnferry/passes/rearrange.h"
 
