@@ -9,3 +9,7 @@ def printable(text: str) -> str:
 def one_line(error: BaseException | str) -> str:
     text = " ".join(str(error).split())
     return text if len(text) <= 600 else f"{text[:300]} ... {text[-300:]}"
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())

@@ -7,6 +7,7 @@
 #include "bindings/casts.h"
 #include "bindings/parts.h"
 #include "nnferry/load.h"
+#include "nnferry/torch/record.h"
 #include "nnferry/verify/outline.h"
 
 namespace nb = nanobind;
@@ -38,7 +39,7 @@ nb::dict describe(const verify::Input& input) {
 /// The fields of `nnferry.verify.outline.Outline`.
 nb::dict outline_file(const Path& source, const std::optional<Path>& weights, const Strings& inputs,
                       const Strings& outputs) {
-  ReadOptions options{.weights = weights, .outputs = outputs};
+  ReadOptions options{.weights = weights, .outputs = outputs, .guesses_ranks = true};
   for (const std::string& text : inputs) options.inputs.push_back(InputSpec::parse(text));
   Model model = load_model(source, options);
   if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.native())), model.problems);
@@ -52,15 +53,32 @@ nb::dict outline_file(const Path& source, const std::optional<Path>& weights, co
   fields["files"] = texts_of(model.files);
   fields["inputs"] = described;
   fields["outputs"] = texts_of(outline.outputs);
+  fields["fixed_outputs"] = texts_of(outline.fixed_outputs);
   fields["half_type"] = outline.half_type ? name_of(*outline.half_type) : std::string_view();
   fields["steps"] = steps;
+  return fields;
+}
+
+/// The keywords of `nnferry.export` that a package was written with. None if it does not tell.
+nb::object recorded_options(const Path& package) {
+  const std::optional<pytorch::Record> record = pytorch::Record::read(package);
+  if (!record) return nb::none();
+  nb::dict fields;
+  fields["inputs"] = texts_of(record->options.inputs);
+  fields["outputs"] = texts_of(record->options.outputs);
+  fields["weights"] = text_of(record->options.weights);
+  fields["dynamic_batch"] = record->options.dynamic_batch;
+  fields["flat"] = record->options.flat;
   return fields;
 }
 
 }  // namespace
 
 void add_verify(nb::module_& module) {
-  module.def_submodule("verify").def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  nb::module_ verify = module.def_submodule("verify");
+  verify.def("input_name", [](const std::string& spec) { return text_of(InputSpec::parse(spec).name); });
+  verify.def("recorded_options", recorded_options);
+  verify.def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace nnferry::bindings

@@ -11,6 +11,9 @@ from onnx import helper
 from support import assert_passes_ruff, assert_same, convert, floats, run_module, run_onnxruntime
 from tokenizers import Tokenizer
 
+import nnferry
+from nnferry.verify import verify
+
 MINILM = "Xenova/all-MiniLM-L6-v2"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER = "rhasspy/piper-voices"
@@ -50,7 +53,10 @@ def compare(label, actual, expected, tolerance):
     pairs = [(a, e) for a, e in zip(actual, expected, strict=True) if np.any(e)]
     worst = max(np.nanmax(np.abs(a.astype(np.float64) - e)) / np.nanmax(np.abs(e)) for a, e in pairs)
     print(f"{label}: {len(expected)} tensors, largest error {worst:.1e}")
-    assert_same(actual, expected, tolerance)
+    if tolerance == AFTER_FLIPS:  # That is more than rounding, so no element has a limit of its own.
+        assert worst <= tolerance
+    else:
+        assert_same(actual, expected, tolerance)
 
 
 def check_whole(path, folder, input_lists, tolerance):
@@ -158,3 +164,16 @@ def test_kokoro_converts_as_it_is(name, tmp_path):
     assert actual.size == pytest.approx(expected.size, rel=AFTER_FLIPS if "quantized" in name else 0)
     # The phase of a silent frame is rounding noise, so the samples cannot be compared. But it must not be 0 / 0.
     assert np.isfinite(actual).all()
+
+
+@pytest.mark.parametrize(
+    ("repository", "name"),
+    [
+        (MINILM, "onnx/model.onnx"),
+        (MINILM, "onnx/model_quantized.onnx"),
+        (PIPER, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    ],
+)
+def test_verify_accepts_it(repository, name, tmp_path):
+    nnferry.export(path := download(repository, name), tmp_path / "package")
+    assert verify(path, tmp_path / "package").same

@@ -16,10 +16,10 @@ import numpy as np
 import onnx
 import onnx.reference
 import onnx.version_converter
-import onnxruntime
 from node_cases import as_array, assert_matches, load_cases, with_constants
 
 import nnferry
+from nnferry.judge import sessions
 
 NEWEST = onnx.defs.onnx_opset_version()
 OPSETS = (9, 11, 13, 17, 21, NEWEST)
@@ -36,11 +36,7 @@ def by_nnferry(model, opset, **options):
 
 
 def by_runtime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return sessions.start(model, threads=1).run(None, feeds)
 
 
 def by_reference(model, feeds):

@@ -9,14 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper
 
 import nnferry
+from nnferry.cases.comparing import plain
+from nnferry.judge import sessions
+from nnferry.judge.disturbing import disturbed, fresh_noise
+from nnferry.judge.noise import NEAR_ZERO, precision_of
 from nnferry.packages import import_package
 from nnferry.values import to_numpy, to_torch
+from nnferry.verify.compare import Tolerance, compare, low_decile
+from nnferry.verify.rounding import trials_of, within_noise
 
 ROOT = Path(__file__).parents[2]
 COMMAND = ROOT / "build" / "nnferry"
@@ -156,14 +161,24 @@ def assert_is_formatted(*packages):
     _assert_ruff_accepts(["format", "--diff"], packages)
 
 
+class Answer(list):
+    """ONNX Runtime's outputs, which can tell their own rounding noise."""
+
+    def __init__(self, model, inputs):
+        self.folder = None if isinstance(model, onnx.ModelProto) else Path(model).parent
+        self.model = model if self.folder is None else onnx.load(model, load_external_data=False)
+        session = sessions.start(self.model, self.folder, threads=1)
+        self.feeds = {each.name: value for each, value in zip(session.get_inputs(), inputs, strict=True)}
+        super().__init__(session.run(None, self.feeds))
+
+    def trials(self, precision):
+        session = sessions.start(disturbed(self.model, precision.step), self.folder, threads=1)
+        random = np.random.default_rng(0)
+        yield from trials_of(lambda feeds: session.run(None, feeds | fresh_noise(random)), self.feeds, self)
+
+
 def run_onnxruntime(model, inputs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    return session.run(None, {each.name: value for each, value in zip(session.get_inputs(), inputs, strict=True)})
+    return Answer(model, inputs)
 
 
 def run_module(module, inputs):
@@ -172,24 +187,55 @@ def run_module(module, inputs):
     return to_numpy(results if isinstance(results, tuple) else [results])
 
 
-def assert_same(actual, expected, tolerance=None):
-    """Equal shapes, types, integers and NaN positions; floats within a share of the largest expected value."""
+def _assert_within_share(actual, expected, tolerance, is_measured):
     if isinstance(expected, dict):
         assert list(actual) == list(expected)
-        assert_same(np.array(list(actual.values())), np.array(list(expected.values())), tolerance or 1e-5)
+        values = (np.array(list(each.values())) for each in (actual, expected))
+        _assert_within_share(*values, tolerance or 1e-5, is_measured)
     elif isinstance(expected, list):
         assert len(actual) == len(expected)
         for pair in zip(actual, expected, strict=True):
-            assert_same(*pair, tolerance)
+            _assert_within_share(*pair, tolerance, is_measured)
     elif expected is None:
         assert actual is None
     elif expected.dtype.kind == "f":
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        sizes = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+        largest = float(sizes.max(initial=0))
         share = tolerance or (1e-2 if expected.dtype == np.float16 else 1e-5)
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=share * float(scale))
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=share * largest)
+        if not is_measured:
+            # Among normal numbers, 40 times the low decile is about the largest. Beside a mask or a box, it is not.
+            typical = 40 * low_decile(sizes) + min(largest, 8 * NEAR_ZERO / share)
+            np.testing.assert_allclose(actual, expected, rtol=8 * share, atol=share * min(typical, largest))
     else:
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def assert_same(actual, expected, tolerance=None, is_half=False):
+    """Equal shapes, types, integers and NaN positions; floats within a share of the largest expected value.
+
+    No large element may hide a small one's error. So each must also be within its own rounding noise, as in `verify`,
+    if `expected` can tell that, and otherwise within that share of itself or of a typical element.
+    """
+    is_measured = isinstance(expected, Answer)
+    _assert_within_share(actual, expected, tolerance, is_measured)
+    if is_measured:
+        precision = precision_of("float16" if is_half or has_halves(expected.model) else "")
+        found = within_noise(
+            lambda slot, seen: compare(
+                str(slot), plain(actual[slot]), plain(expected[slot]), Tolerance(precision), seen
+            ),
+            len(expected),
+            expected.trials(precision),
+        )
+        assert [each for each in found if not each.same] == []
+
+
+def has_halves(model):
+    codes = [each.type.tensor_type.elem_type for each in model.graph.input]
+    codes += [tensor.data_type for tensor in model.graph.initializer]
+    return onnx.TensorProto.FLOAT16 in codes
 
 
 def check(model, folder, *input_lists, tolerance=None):

@@ -174,7 +174,9 @@ def test_gradients_are_those_of_the_float_product(op, style, tmp_path):
     np.testing.assert_array_equal(y.detach().numpy(), run_module(module, [x])[0])
     y.sum().backward()
     (torch.matmul if op == "MatMul" else torch.conv1d)(plain_x, plain_w).sum().backward()
-    assert_same([given.grad.numpy(), weight.grad.numpy()], [plain_x.grad.numpy(), plain_w.grad.numpy()], 0.03)
+    for ours, plain in ((given.grad, plain_x.grad), (weight.grad, plain_w.grad)):
+        # The other factor is quantized, which is more than rounding.
+        torch.testing.assert_close(ours, plain, rtol=0, atol=0.03 * float(plain.abs().max()))
     assert module.double()(given.double()).dtype == torch.float64
 
 

@@ -9,6 +9,9 @@ import onnx
 import pytest
 from support import assert_passes_ruff, assert_same, convert, floats, run_module, run_onnxruntime
 
+import nnferry
+from nnferry.verify import verify
+
 MODELS = Path(os.environ.get("NNFERRY_TEST_MODELS", "unset"))
 pytestmark = pytest.mark.skipif(not MODELS.is_dir(), reason="NNFERRY_TEST_MODELS is not set")
 SHAPES = json.loads((MODELS / "onnx" / "input-shapes.json").read_text()) if MODELS.is_dir() else {}
@@ -51,3 +54,15 @@ def test_trap(path, tmp_path):
         shapes = [[dim.dim_value or size for dim in each.type.tensor_type.shape.dim] for each in real_inputs(model)]
         inputs = [seeded(*pair, seed=size) for pair in zip(real_inputs(model), shapes, strict=True)]
         assert_same(run_module(module, inputs), run_onnxruntime(model, inputs))
+
+
+VERIFIED = [*sorted(MODELS.glob("onnx/*.onnx")), *sorted(MODELS.parent.glob("zoo/onnx/*/*.onnx"))]
+
+
+@pytest.mark.parametrize("path", VERIFIED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_verify_accepts_it(path, tmp_path):
+    nnferry.export(path, tmp_path / "package")
+    # Of its large images, one is enough.
+    given = {"inputImage": floats(1, 3, 720, 720)} if path.stem.startswith("candy") else None
+    report = verify(path, tmp_path / "package", given)
+    assert report.same, str(report)

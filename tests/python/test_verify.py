@@ -261,7 +261,7 @@ def test_seeded_inputs_are_valid(tmp_path, name):
 def test_a_freed_batch_is_held_against_the_source_on_each_half(tmp_path):
     model = parse("g (float[1, 2, 3] x) => (y) <int64[2] s = {1, 6}> { flat = Reshape(x, s) y = Softmax(flat) }")
     source, package = converted(tmp_path, model, dynamic_batch=True)
-    report = verify(source, package, dynamic_batch=True)
+    report = verify(source, package)
     assert (report.same, report.runs[-1].inputs) == (True, {"x": "float32[2,2,3]"})
     rewrite(package, "class Model(nn.Module):\n    def forward(self, x):\n        return x.view(1, -1).softmax(1)\n")
     assert [run.same for run in verify(source, package, dynamic_batch=True).runs] == [True, True, False]
@@ -270,9 +270,9 @@ def test_a_freed_batch_is_held_against_the_source_on_each_half(tmp_path):
 def test_a_cut_source_need_not_run_as_a_whole(tmp_path):
     model = parse("g (float[2] x, float[2] other) => (y) { a = Exp(x) y = test.Unknown(a, other) }")
     source, package = converted(tmp_path, model, outputs=["a"])
-    assert verify(source, package, outputs=["a"]).same
+    assert verify(source, package).same
     with pytest.raises(nnferry.Error, match="nothing can run"):
-        verify(source, package)
+        verify(source, package, outputs=["y"])
 
 
 def test_a_text_source_at_the_newest_opset_runs_in_the_reference_evaluator(tmp_path):
@@ -281,13 +281,6 @@ def test_a_text_source_at_the_newest_opset_runs_in_the_reference_evaluator(tmp_p
     nnferry.export(source, tmp_path / "package")
     report = verify(source, tmp_path / "package")
     assert (report.same, "reference evaluator" in report.source) == (True, True)
-
-
-def test_weak_evidence_and_a_random_source_are_pointed_out(tmp_path):
-    report = verify(*converted(tmp_path, parse("g (float[n, 2] x) => (y) { y = Sub(x, x) }")))
-    assert (report.same, "proves little" in report.table()) == (True, True)
-    report = verify(*converted(tmp_path, parse("g (float[n] x) => (y) { [dice] y = RandomNormalLike(x) }"), "random"))
-    assert (report.divergence.node, "does not repeat" in report.table()) == ("dice", True)
 
 
 def test_a_rounding_tie_is_told_from_a_fault(tmp_path):
@@ -311,25 +304,28 @@ def test_the_sources_own_rounding_is_told_from_a_fault(tmp_path):
     x = {"x": floats(500) * 20}
     rewrite(package, code.format(1000))
     report = verify(source, package, x)
-    assert (report.same, report.runs[0].outputs[0].error > 1e-3, "its rounding" in report.table()) == (True,) * 3
-    rewrite(package, code.format(1000.0007))
+    assert (report.same, report.runs[0].outputs[0].error > 1e-3, "within rounding" in report.table()) == (True,) * 3
+    rewrite(package, code.format(1000.003))
     report = verify(source, package, x)
     assert (report.same, report.notes) == (False, ["a fresh conversion agrees with the source"])
 
 
 ONE, NAN = np.float32([1, 100]), np.float32([np.nan, np.inf])
+LEVELS = np.arange(20)
 
 
 @pytest.mark.parametrize(
     ("actual", "expected", "tolerance", "same"),
     [
-        (ONE + np.float32(0.09), ONE, {}, True),
-        (ONE + np.float32(0.11), ONE, {}, False),
+        (ONE * np.float32(1.00001), ONE, {}, True),
+        (ONE + np.float32(0.0001), ONE, {}, False),
         (ONE * np.float32(1.1e-20), ONE * np.float32(1e-20), {}, False),
-        (np.float16([1.9, 100]), np.float16(ONE), {}, True),
-        (np.float16([2.1, 100]), np.float16(ONE), {}, False),
-        (ONE + 2, ONE, {"step": 2}, True),
-        (ONE + 3, ONE, {"step": 2}, False),
+        (np.float16([1.001, 100.1]), np.float16(ONE), {}, True),
+        (np.float16([1.01, 100]), np.float16(ONE), {}, False),
+        (LEVELS + 2 * (LEVELS == 3), LEVELS, {"step": 2}, True),
+        (LEVELS + 3 * (LEVELS == 3), LEVELS, {"step": 2}, False),
+        (LEVELS + 1, LEVELS, {"step": 1}, False),
+        (ints(4), ints(5), {"step": 1}, False),
         (np.float64(ONE), ONE, {}, False),
         (ONE[None], ONE, {}, False),
         (NAN, NAN, {}, True),
@@ -337,12 +333,11 @@ ONE, NAN = np.float32([1, 100]), np.float32([np.nan, np.inf])
         (ONE, NAN, {}, False),
         (-NAN, NAN, {}, False),
         (ints(2**60 + 1), ints(2**60), {}, False),
-        (ints(4, 9), ints(5, 9), {"step": 1}, True),
         (np.float32([1]), np.array(True), {"loose_types": True}, True),
         (np.array(["a"], object), np.array(["b"], object), {}, False),
         ([ONE, ONE + 1], [ONE, ONE], {}, False),
         ([ONE], [ONE, ONE], {}, False),
-        ([{1: 0.5}], [{1: 0.5001}], {}, True),
+        ([{1: 0.5}], [{1: 0.500001}], {}, True),
         (None, ONE, {}, False),
     ],
 )

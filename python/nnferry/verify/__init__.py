@@ -7,10 +7,10 @@ from typing import Any
 
 from nnferry.files import as_list
 from nnferry.verify.frameworks import require
-from nnferry.verify.report import Difference, Divergence, Place, Report, Run
+from nnferry.verify.report import Difference, Divergence, NoVerdict, Place, Report, Run
 from nnferry.verify.request import Request
 
-__all__ = ["Difference", "Divergence", "Place", "Report", "Run", "verify"]
+__all__ = ["Difference", "Divergence", "NoVerdict", "Place", "Report", "Run", "verify"]
 
 
 def verify(
@@ -31,11 +31,13 @@ def verify(
     Args:
         values: The inputs by name, or an `.npz` file of them. Without them, it seeds inputs at two sizes.
         inputs: Each is `NAME:DIMS[:DTYPE]`. These, `outputs`, `weights` and `dynamic_batch` are as in the conversion.
+            A package has its own record of them.
         paddle_python: The interpreter that has Paddle. Without it, `$NNFERRY_PADDLE_PYTHON`, or else this one.
         mxnet_python: Likewise, with `$NNFERRY_MXNET_PYTHON`.
 
     Raises:
         Error: There is no verdict: a file is bad, a framework is missing, or the source does not run.
+        NoVerdict: An `Error` for when the two agree, but that proves nothing. It has the `report`.
     """
     require("Comparing", "numpy")
     from nnferry.verify.procedure import carry_out

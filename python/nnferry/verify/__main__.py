@@ -5,7 +5,8 @@ import signal
 import sys
 
 from nnferry.errors import Error
-from nnferry.verify import verify
+from nnferry.signals import exit_on_signals
+from nnferry.verify import NoVerdict, verify
 
 
 def main() -> int:
@@ -20,9 +21,12 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--paddle-python")
     parser.add_argument("--mxnet-python")
+    exit_on_signals()
     try:
         report = verify(**vars(parser.parse_args()))
     except Error as error:
+        if isinstance(error, NoVerdict):
+            print(error.report.table(), flush=True)
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

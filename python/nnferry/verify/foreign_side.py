@@ -103,8 +103,7 @@ class ForeignSide:
         return {"failure": f"its process ended with status {process.returncode}: {log[-400:]}"}
 
     def _evaluate(self, feeds: Feeds, is_traced: bool) -> dict[str, Any]:
-        if self._process is None:
-            self._start()
+        self.process_id()
         for number, value in enumerate(feeds.values()):
             np.save(self._folder / f"input_{number}.npy", value, allow_pickle=False)
         reply = self._ask({"inputs": list(feeds), "is_traced": is_traced})
@@ -117,6 +116,12 @@ class ForeignSide:
     def _load(self, reply: dict[str, Any], name: str) -> Any:
         file = reply["files"].get(name)
         return None if file is None else np.load(self._folder / file, allow_pickle=False)
+
+    def process_id(self) -> int:
+        if self._process is None:
+            self._start()
+        assert self._process is not None
+        return self._process.pid
 
     def run(self, feeds: Feeds) -> list[Any]:
         reply = self._evaluate(feeds, False)

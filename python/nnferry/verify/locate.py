@@ -16,12 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from nnferry.verify.compare import FULL_SHARE, Tolerance, compare
+from nnferry.verify.compare import Tolerance, compare
 from nnferry.verify.matching import Matcher
 from nnferry.verify.report import Divergence
 from nnferry.verify.side import Feeds, RunFailed, Side, Trace
 
 _RELATED = 0.5
+_FULL_SHARE = 1e-3
+_SHARES = {"float16": 1e-2, "bfloat16": 2.0**-6}
+"""Values that differ by less than this share of the largest are taken for the same one, while looking for a fault."""
 
 
 def _bits(numbers: Iterable[int]) -> int:
@@ -67,10 +70,10 @@ class _Baseline:
                 self.ops.setdefault(number, step.op)
 
     def limit(self, number: int, share: float) -> float:
-        """Tighter than the verdict's, since an error may start small and grow."""
+        """Tighter than `share`, since an error may start small and grow."""
         if number in self.errors:
             return min(share, max(10 * self.errors[number], share / 50))
-        return share / 10 if share == FULL_SHARE else share
+        return share / 10 if share == _FULL_SHARE else share
 
 
 class _Search:
@@ -143,18 +146,19 @@ class _Search:
         return number, next(strays, None), False
 
 
-def _measure(result: Side, feeds: Feeds, stray: int, expected: Any, share: float) -> str:
+def _measure(result: Side, feeds: Feeds, stray: int, expected: Any) -> str:
     """Runs the result once more, since no whole value was kept of it."""
     count = itertools.count()
     actual = result.trace(feeds, lambda value: np.array(value) if next(count) == stray else None).steps[stray].kept
-    tolerance = Tolerance(share, loose_types=True)
-    return compare("", actual.reshape(expected.shape), expected, tolerance).detail.partition(", limit")[0]
+    error = compare("", actual.reshape(expected.shape), expected, Tolerance(loose_types=True)).error
+    return f"error {error:.1e} of its largest value" if error < math.inf else "it has other elements"
 
 
 def locate(
-    source: Trace, result: Side, fresh: Side | None, feeds: Feeds, wrong: Collection[int], share: float
+    source: Trace, result: Side, fresh: Side | None, feeds: Feeds, wrong: Collection[int], half_types: Iterable[str]
 ) -> Divergence | None:
     """`source` holds its values, and `wrong` are the positions of the outputs that differ."""
+    share = max(_SHARES.get(name, _FULL_SHARE) for name in half_types)
     matcher, baseline = Matcher(source, share), _Baseline()
     try:
         trace = result.trace(feeds, matcher.sight)
@@ -165,7 +169,7 @@ def locate(
         number, stray, is_counterpart = search.run()
         step, detail = source.steps[number], "the result has no such value"
         if stray is not None and is_counterpart:
-            detail = _measure(result, feeds, stray, step.kept, share)
+            detail = _measure(result, feeds, stray, step.kept)
     except RunFailed:
         return None
     nodes = dict.fromkeys(source.steps[each].place.layer for each in search.lost_ancestors(number))

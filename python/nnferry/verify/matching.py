@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nnferry.verify.compare import Array, is_float
+from nnferry.verify.compare import Array, is_float, may_be_ties
 from nnferry.verify.side import Trace
 
 _PROBES = 256
 _MASKED = -9e3
 """Attention masks add such numbers. They would set the scale for all the scores beside them."""
-_MOST_TIES = 0.01
 
 
 def _numbers(value: Any) -> Array | None:
@@ -105,7 +104,7 @@ class TieBreaker:
                 continue
             gaps = np.abs(row - expected.ravel().astype(np.float32))
             count = int(np.count_nonzero(gaps > step / 100))
-            if 0 < count <= max(1, _MOST_TIES * row.size) and gaps.max() <= 1.01 * step:
+            if count > 0 and may_be_ties(count, row.size) and gaps.max() <= 1.01 * step:
                 self.ties += count
                 return expected
         return None

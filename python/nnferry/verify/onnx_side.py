@@ -1,6 +1,8 @@
 """Runs an ONNX model: in ONNX Runtime with its graph optimisations off, or else in ONNX's reference evaluator."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,10 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 from nnferry.errors import Error
+from nnferry.judge import dealing, sessions
+from nnferry.judge.branches import Branches
+from nnferry.judge.disturbing import disturbed, fresh_noise
+from nnferry.judge.editing import copy_of, uses
 from nnferry.text import one_line
 from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, trace_graph
 
@@ -30,18 +36,10 @@ def _read(path: Path) -> onnx.ModelProto:
     return onnx.load_model_from_string(data)
 
 
-def _uses(node: onnx.NodeProto) -> list[str]:
-    """With the names that its subgraphs use, some of which are their own."""
-    names = list(node.input)
-    for graph in [attribute.g for attribute in node.attribute if attribute.HasField("g")]:
-        names += [name for inner in graph.node for name in _uses(inner)] + [each.name for each in graph.output]
-    return [name for name in names if name]
-
-
 def _needed_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
     """Those that the outputs need: in the file's order, but each behind those that it uses."""
     makers = {name: number for number, node in enumerate(graph.node) for name in node.output}
-    needs = [[makers[name] for name in _uses(node) if name in makers] for node in graph.node]
+    needs = [[makers[name] for name in uses(node) if name in makers] for node in graph.node]
 
     def visit(roots: list[int]) -> list[int]:
         order, seen, stack = [], set(), [(root, False) for root in reversed(roots)]
@@ -58,8 +56,8 @@ def _needed_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.N
 
 
 def _cut(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
-    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in _needed_nodes(graph, outputs)]
-    used = {name for node in nodes for name in _uses(node)} | set(outputs)
+    nodes = [copy_of(node) for node in _needed_nodes(graph, outputs)]
+    used = {name for node in nodes for name in uses(node)} | set(outputs)
     constants = {tensor.name for tensor in graph.initializer}
     del graph.node[:]
     graph.node.extend(nodes)
@@ -79,9 +77,23 @@ def _forget_sizes(graph: onnx.GraphProto) -> None:
             dim.Clear()
 
 
+def _select(model: onnx.ModelProto, feeds: Feeds) -> dict[str, Any]:
+    return {info.name: feeds[info.name] for info in model.graph.input if info.name in feeds}
+
+
+@contextmanager
+def _as_failed_run() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RunFailed(one_line(error)) from error
+
+
 class OnnxSide:
-    def __init__(self, path: Path, outputs: Sequence[str], types: dict[str, str] | None = None) -> None:
-        """`types` are for the inputs that the file gives none."""
+    def __init__(
+        self, path: Path, outputs: Sequence[str], types: dict[str, str] | None = None, counts_turns: bool | None = None
+    ) -> None:
+        """`types` are for the inputs that the file gives none. A result gets the `counts_turns` of its source."""
         self._path, self._outputs = path, list(outputs)
         try:
             self._model = _read(path)
@@ -94,43 +106,49 @@ class OnnxSide:
                 info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         _cut(graph, outputs)
         _forget_sizes(graph)
+        self.counts_turns = counts_turns
+        """How its random nodes get fixed numbers: see `nnferry.judge.dealing`. None if they do not."""
+        self._nodes = [Node(n.name, n.op_type, uses(n), list(filter(None, n.output))) for n in graph.node]
         self._declared = {info.name: info.SerializeToString() for info in [*graph.value_info, *graph.output]}
-        self._start: Callable[[list[str]], _Runner] = self._start_onnxruntime
+        if dealing.is_random(self._model):
+            self.counts_turns = dealing.draws_in_order(self._model) if counts_turns is None else counts_turns
+            self._model = dealing.dealt(self._model, self.counts_turns)
+        self._disturbed: _Runner | None = None
+        self._random = np.random.default_rng(0)
+        self.branches: list[str] = []
+        self._start: Callable[[onnx.ModelProto], _Runner] = self._start_onnxruntime
         self.title = f"ONNX Runtime {onnxruntime.__version__}"
         self._tracer: _Runner | None = None
         try:
-            self._runner = self._start(self._outputs)
+            self._runner = self._start(self._giving(self._outputs))
         except Exception as error:  # noqa: BLE001 - Its exceptions have no base of their own.
             self._fall_back(one_line(error))
+        else:
+            self._branches = Branches(self._model, path.parent)
+            self.branches = list(self._branches.labels.values())
 
     def _fall_back(self, reason: str) -> None:
         self._start = self._start_reference
         self.title = f"ONNX's reference evaluator {onnx.__version__}, since ONNX Runtime cannot run it"
         try:
             onnx.load_external_data_for_model(self._model, str(self._path.parent))
-            self._runner = self._start(self._outputs)
+            self._runner = self._start(self._giving(self._outputs))
         except Exception as error:
             raise Error(
                 f"nothing can run {self._path}\n  ONNX Runtime: {reason}\n"
                 f"  ONNX's reference evaluator: {one_line(error)}"
             ) from error
 
-    def _set_outputs(self, names: list[str]) -> None:
+    def _giving(self, names: list[str]) -> onnx.ModelProto:
         graph = self._model.graph
         del graph.output[:]
         for name in dict.fromkeys(names):
             graph.output.add().ParseFromString(self._declared.get(name, b""))
             graph.output[-1].name = name
+        return self._model
 
-    def _start_onnxruntime(self, names: list[str]) -> _Runner:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self._path.parent))
-        self._set_outputs(names)
-        session = onnxruntime.InferenceSession(
-            self._model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
-        )
+    def _start_onnxruntime(self, model: onnx.ModelProto) -> _Runner:
+        session = sessions.start(model, self._path.parent)
         ports = [*session.get_inputs(), *(each for each in session.get_outputs() if each.name in self._outputs)]
         for port in ports:
             if port.type.startswith("tensor") and port.type not in _PLAIN_TYPES:
@@ -138,36 +156,42 @@ class OnnxSide:
         wanted = [
             each.name for each in session.get_outputs() if each.type in _PLAIN_TYPES or each.name in self._outputs
         ]
-        return lambda feeds: dict(zip(wanted, session.run(wanted, self._select(feeds)), strict=True))
+        return lambda feeds: dict(zip(wanted, session.run(wanted, _select(model, feeds)), strict=True))
 
-    def _start_reference(self, names: list[str]) -> _Runner:
-        self._set_outputs(names)
-        evaluator = ReferenceEvaluator(self._model)
+    def _start_reference(self, model: onnx.ModelProto) -> _Runner:
+        evaluator, names = ReferenceEvaluator(model), [each.name for each in model.graph.output]
 
         def run(feeds: Feeds) -> dict[str, Any]:
             with np.errstate(all="ignore"):
-                return dict(zip(names, evaluator.run(names, self._select(feeds)), strict=True))
+                return dict(zip(names, evaluator.run(names, _select(model, feeds)), strict=True))
 
         return run
 
-    def _select(self, feeds: Feeds) -> dict[str, Any]:
-        return {info.name: feeds[info.name] for info in self._model.graph.input if info.name in feeds}
+    def process_id(self) -> int:
+        return os.getpid()
 
     def run(self, feeds: Feeds) -> list[Any]:
-        try:
+        with _as_failed_run():
             values = self._runner(feeds)
-        except Exception as error:
-            raise RunFailed(one_line(error)) from error
         return [values[name] for name in self._outputs]
 
+    def run_disturbed(self, feeds: Feeds, step: float, spares_quantizers: bool) -> list[Any]:
+        with _as_failed_run():
+            if self._disturbed is None:
+                self._disturbed = self._runner  # If the model does not load so, changed inputs still show some noise.
+                self._disturbed = self._start(disturbed(self._giving(self._outputs), step, spares_quantizers))
+            values = self._disturbed({**feeds, **fresh_noise(self._random)})
+        return [values[name] for name in self._outputs]
+
+    def branches_taken(self, feeds: Feeds) -> set[str]:
+        with _as_failed_run():
+            return self._branches.taken(_select(self._model, feeds))
+
     def trace(self, feeds: Feeds, digest: Digest) -> Trace:
-        nodes = [Node(n.name, n.op_type, _uses(n), list(filter(None, n.output))) for n in self._model.graph.node]
         # Asking for an optional output that nothing uses can change what a node does.
-        used = {name for node in nodes for name in node.inputs}
-        names = [*self._outputs, *(name for node in nodes for name in node.outputs if name in used)]
-        try:
-            self._tracer = self._tracer or self._start(names)
+        used = {name for node in self._nodes for name in node.inputs}
+        names = [*self._outputs, *(name for node in self._nodes for name in node.outputs if name in used)]
+        with _as_failed_run():
+            self._tracer = self._tracer or self._start(self._giving(names))
             values = self._tracer(feeds)
-        except Exception as error:
-            raise RunFailed(one_line(error)) from error
-        return trace_graph(nodes, self._outputs, feeds, values.get, digest)
+        return trace_graph(self._nodes, self._outputs, feeds, values.get, digest)

@@ -1,6 +1,7 @@
 """Tells what the two paths hold, and starts the frameworks that run them."""
 
 import json
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nnferry import _native
 from nnferry.errors import Error
 from nnferry.files import export
 from nnferry.verify.foreign_side import ForeignSide
@@ -29,6 +31,8 @@ class Target:
     inputs: list[Input] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     half_type: str = ""
+    options: dict[str, Any] | None = None
+    """Those that a package was converted with, if it has a record of them."""
 
 
 def _mxnet_inputs(symbol: Path) -> list[Input]:
@@ -47,7 +51,7 @@ def _mxnet_inputs(symbol: Path) -> list[Input]:
 
 def find_result(out: Path) -> Target:
     if (out / "__init__.py").is_file():
-        return Target("torch", [str(out)])
+        return Target("torch", [str(out)], options=_native.verify.recorded_options(out))
     prefix = str(out).removesuffix(_SYMBOL).removesuffix("-0000.params")
     if Path(prefix + _SYMBOL).is_file() and (prefix != str(out) or not out.is_file()):
         return Target("mxnet", [prefix + _SYMBOL, prefix + "-0000.params"], _mxnet_inputs(Path(prefix + _SYMBOL)))
@@ -70,8 +74,22 @@ def declared_inputs(request: Request) -> list[Input]:
     return []
 
 
+def _take_recorded(request: Request, options: Mapping[str, Any]) -> None:
+    """What the request says itself goes first."""
+    given = set(map(_native.verify.input_name, request.inputs))
+    request.inputs += [spec for spec in options["inputs"] if _native.verify.input_name(spec) not in given]
+    request.outputs = request.outputs or options["outputs"]
+    request.dynamic_batch |= options["dynamic_batch"]
+    request.flat = options["flat"]
+    if options["weights"] and not request.weights:
+        folder = request.source if request.source.is_dir() else request.source.parent
+        request.weights = Path(os.path.normpath(folder.absolute() / options["weights"]))
+
+
 def read_source(request: Request, target: Target, values: Mapping[str, Any] | None) -> Outline:
     """Completes the request with what the result and the values show of the conversion's options."""
+    if target.options:
+        _take_recorded(request, target.options)
 
     def read() -> Outline:
         return read_outline(request.source, request.weights, request.inputs, request.outputs)
@@ -113,20 +131,20 @@ def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
     return stack.enter_context(side)
 
 
-def _open_package(folder: Path, source: Outline) -> Side:
+def _open_package(folder: Path, source: Outline, counts_turns: bool | None) -> Side:
     from nnferry.verify.torch_side import TorchSide
 
-    return TorchSide(folder, [each.name for each in source.inputs], source.outputs)
+    return TorchSide(folder, [each.name for each in source.inputs], source.outputs, counts_turns)
 
 
-def open_result(request: Request, target: Target, source: Outline, stack: ExitStack) -> Side:
+def open_result(request: Request, target: Target, source: Outline, counts_turns: bool | None, stack: ExitStack) -> Side:
     if target.format == "torch":
-        return _open_package(Path(target.files[0]), source)
+        return _open_package(Path(target.files[0]), source, counts_turns)
     if target.format == "onnx":
         from nnferry.verify.onnx_side import OnnxSide
 
         _check_count(len(target.outputs), source)
-        return OnnxSide(Path(target.files[0]), target.outputs)
+        return OnnxSide(Path(target.files[0]), target.outputs, counts_turns=counts_turns)
     side = stack.enter_context(ForeignSide("mxnet", request.pythons["mxnet"], target.files, [], is_judge=False))
     _check_count(side.output_count, source)
     return side
@@ -140,9 +158,17 @@ def _check_count(count: int, source: Outline) -> None:
         )
 
 
-def convert_afresh(request: Request, source: Outline, folder: Path) -> Side | None:
+def convert_afresh(request: Request, source: Outline, counts_turns: bool | None, folder: Path) -> Side | None:
     """The package as it was before any edits, if it needs no options that `verify` lacks."""
     with suppress(Error):
-        export(request.source, folder, "torch", weights=request.weights, inputs=request.inputs, outputs=request.outputs)
-        return _open_package(folder, source)
+        export(
+            request.source,
+            folder,
+            "torch",
+            weights=request.weights,
+            inputs=request.inputs,
+            outputs=request.outputs,
+            flat=request.flat,
+        )
+        return _open_package(folder, source, counts_turns)
     return None

@@ -17,7 +17,7 @@ class Input:
     is_sequence: bool = False
     rows: int | None = None
     """Its elements index a table, and the smallest such table has this many rows."""
-    compared_with: int | None = None
+    compared_with: Sequence[int] = ()
 
 
 @dataclass
@@ -27,6 +27,8 @@ class Outline:
     """The graph's file, and then those of the weights."""
     inputs: list[Input]
     outputs: list[str]
+    fixed_outputs: list[str]
+    """Those that follow from constants and sizes alone."""
     half_type: str
     """The coarsest float type that it computes in, if that has 16 bits."""
     steps: dict[str, float]

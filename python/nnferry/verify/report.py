@@ -1,7 +1,9 @@
 """What a verification found, and its text."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from nnferry.errors import Error
 from nnferry.text import printable
 
 
@@ -16,8 +18,12 @@ class Difference:
     error: float
     """The largest difference, as a share of the source's largest value. Infinite if there is nothing to measure."""
     detail: str
-    is_flat: bool = False
-    """All of the source's elements are equal, so that a wrong result could easily agree."""
+    levels: tuple[Any, ...] = ()
+    """Up to two different ones of the source's elements, among those that a wrong result would have missed."""
+    is_noisy: bool = False
+    """Rounding decides some of its elements."""
+    count: int = 0
+    """How many elements are beyond their limits."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,8 @@ class Run:
     failure: str = ""
     """What the result raised."""
     notes: list[str] = field(default_factory=list)
+    style: str = ""
+    """How its seeded inputs differ from plain noise."""
 
     @property
     def same(self) -> bool:
@@ -81,6 +89,7 @@ class Run:
 
     def lines(self) -> list[str]:
         lines = ["inputs: " + (", ".join(f"{name} {type}" for name, type in self.inputs.items()) or "none")]
+        lines[0] += f", {self.style}" if self.style else ""
         name_width = max((len(output.name) for output in self.outputs), default=0)
         type_width = max((len(output.type) for output in self.outputs), default=0)
         for output in self.outputs:
@@ -99,6 +108,8 @@ class Report:
     runs: list[Run]
     divergence: Divergence | None = None
     notes: list[str] = field(default_factory=list)
+    also: list[str] = field(default_factory=list)
+    """The styles of further inputs on which the two agree."""
 
     @property
     def same(self) -> bool:
@@ -108,6 +119,7 @@ class Report:
         """Each output's error in each run."""
         lines = [f"source: {self.source}", f"result: {self.result}"]
         lines += [line for run in self.runs for line in run.lines()]
+        lines += [f"they also agree on inputs {'; '.join(self.also)}"] if self.also else []
         return "\n".join(map(printable, lines + [f"note: {note}" for note in self.notes]))
 
     def verdict(self) -> str:
@@ -124,3 +136,11 @@ class Report:
 
     def __str__(self) -> str:
         return f"{self.table()}\n{self.verdict()}"
+
+
+class NoVerdict(Error):
+    """The two do not differ, but that proves nothing."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report

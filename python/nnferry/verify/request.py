@@ -20,3 +20,4 @@ class Request:
     dynamic_batch: bool
     seed: int
     pythons: Mapping[str, str | PathLike[str] | None]
+    flat: bool = False

@@ -1,58 +1,47 @@
-"""Measures the source's own rounding error, which no result can be expected to repeat."""
+"""Measures the rounding noise of each element, as far as a comparison needs it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from nnferry.verify.compare import Tolerance, compare
-from nnferry.verify.report import Run
-from nnferry.verify.seeding import Sample
-from nnferry.verify.side import RunFailed, Side
+from nnferry.judge.noise import nudged
+from nnferry.verify.compare import Trial
+from nnferry.verify.report import Difference
+from nnferry.verify.side import Feeds, RunFailed
 
-_TRIALS = 2
-_REPEATED = 1e-4
-"""Threads may add in another order from run to run."""
-_MARGIN = 3
-_MOST_ERROR = 0.05
+_MOST_TRIALS = 32
+_PATIENCE = 10
+"""An element on the edge of a jump shows that in every second trial."""
 
-
-def _nudged(value: Any, random: np.random.Generator) -> Any:
-    """Each float moves to one of its neighbours. Whole numbers stay, since they may be sizes, indices or flags."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
-        return value
-    towards = np.where(random.random(value.shape) < 0.5, -np.inf, np.inf).astype(value.dtype)
-    return np.where(value == np.round(value), value, np.nextafter(value, towards))
+Run = Callable[[Feeds], Sequence[Any]]
+Outputs = tuple[Sequence[Any], Sequence[Any]]
+"""As they are, and as they are in a run that rounds otherwise."""
 
 
-def _errors(actual: Sequence[Any], expected: Sequence[Any]) -> list[float]:
-    return [compare("", one, other, Tolerance()).error for one, other in zip(actual, expected, strict=True)]
-
-
-def _noise(source: Side, sample: Sample) -> list[float]:
-    """How far each output moves when the inputs change in their last bit."""
+def trials_of(run: Run, feeds: Feeds, plain: Sequence[Any], nudges: bool = True) -> Iterator[Outputs]:
+    """With `nudges`, the inputs change in their last bit, and with them every rounding that follows."""
     random = np.random.default_rng(0)
-    trials = [source.run({name: _nudged(x, random) for name, x in sample.feeds.items()}) for _ in range(_TRIALS)]
-    return [max(errors) for errors in zip(*(_errors(trial, sample.expected) for trial in trials), strict=True)]
+    for _ in range(_MOST_TRIALS):
+        with suppress(RunFailed):
+            yield plain, run({name: nudged(x, random) if nudges else x for name, x in feeds.items()})
 
 
-def weigh_noise(run: Run, source: Side, sample: Sample) -> None:
-    """Accepts the float outputs that differ by little more than the source does from itself, and notes the others."""
-    try:
-        if max(_errors(source.run(sample.feeds), sample.expected)) > _REPEATED:
-            run.notes.append("the source does not repeat its own outputs; cut it before what is random with --output")
-            return
-        noises = _noise(source, sample)
-    except RunFailed:
-        return
-    for slot, (output, noise) in enumerate(zip(run.outputs, noises, strict=True)):
-        if output.same or output.error >= _MARGIN * noise:
-            continue
-        expected = sample.expected[slot]
-        is_accepted = isinstance(expected, np.ndarray) and expected.dtype.kind == "f" and output.error <= _MOST_ERROR
-        run.outputs[slot] = replace(output, same=is_accepted)
-        run.notes.append(
-            f"the source's own {output.name} moves by {noise:.1e} when the inputs change in their last bit, so "
-            + ("this is its rounding" if is_accepted else "it cannot be judged on these inputs")
-        )
+def within_noise(
+    compare: Callable[[int, list[Trial]], Difference], count: int, trials: Iterator[Outputs]
+) -> list[Difference]:
+    """`compare` judges the output at a position. Limits only grow with each trial, so it stops when all
+    agree, or when trials bring no more elements within them.
+    """
+    found = [compare(slot, []) for slot in range(count)]
+    seen: list[Outputs] = []
+    left = [sum(each.count for each in found)]
+    while not all(each.same for each in found) and left.count(left[-1]) <= _PATIENCE and (trial := next(trials, None)):
+        seen.append(trial)
+        found = [
+            each if each.same else compare(slot, [(plain[slot], other[slot]) for plain, other in seen])
+            for slot, each in enumerate(found)
+        ]
+        left.append(sum(each.count for each in found))
+    return found

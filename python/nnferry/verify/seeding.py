@@ -1,14 +1,17 @@
 """Makes up inputs that the source accepts."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nnferry.errors import Error
+from nnferry.verify import memory
 from nnferry.verify.compare import Array, is_float
 from nnferry.verify.outline import Input
 from nnferry.verify.side import Feeds, RunFailed, Side
@@ -18,6 +21,7 @@ Shapes = tuple[tuple[int, ...], ...]
 # Networks want multiples of their stride, or the size that they were trained at, or a whole frame of sound.
 _IMAGE_SIZES = (64, 96, 128, 224, 256, 320, 384, 512, 640, 112, 299, 32, 48, 28, 24, 8, 2, 1)
 _LENGTHS = (7, 12, 16, 32, 64, 128, 256, 512, 1024, 16000, 24000, 3, 2, 1)
+_MOST_ELEMENTS = 1 << 24
 _PAST = 3
 _WORDS = np.array(["ferry", "The", "river", "", "of", "naïve", "12", "a b"], object)
 
@@ -94,12 +98,44 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name.replace("_", "").upper()))
 
 
+@dataclass(frozen=True)
+class Style:
+    """How the elements are drawn."""
+
+    label: str = ""
+    gain: float = 1
+    offset: float = 0
+    is_cautious: bool = False
+    """Floats are positive, integers are 0 or 1, and masks hide nothing."""
+    zeros: float = 0
+    """The share of the elements that are 0, as in a mask that has no telling name."""
+    is_smooth: bool = False
+
+
+PLAIN, CAUTIOUS = Style(), Style(is_cautious=True)
+WITH_ZEROS = Style("with zeros", zeros=0.3)
+LOUD = tuple(Style(f"{gain} times as large", gain) for gain in (8, 30, 1000))
+"""These reach a network's clamps."""
+OTHERS = (
+    Style("like pixels", 60, 128, is_smooth=True),
+    Style("from 0 to 1", 0.25, 0.5, is_smooth=True),
+    Style("of small size", 0.05),
+    Style("below zero", 1, -4),
+    Style("above zero", 1, 4),
+    Style("far below zero", 10, -300),
+    Style("far above zero", 10, 300),
+    Style("that are 0", 0),
+    *(Style("with other flags") for _ in range(8)),
+)
+"""For a branch that has not run, or an output that has shown nothing."""
+
+
 class _Values:
     """Elements that suit what an input is used for, or else what it is called."""
 
-    def __init__(self, seed: Sequence[int], length: int, is_cautious: bool) -> None:
+    def __init__(self, seed: Sequence[int], length: int, style: Style) -> None:
         self._random = np.random.default_rng(seed)
-        self._length, self._is_cautious, self._parity = length, is_cautious, seed[-1] % 2
+        self._length, self._style, self._is_cautious, self._turn = length, style, style.is_cautious, seed[-1]
 
     def _mask(self, shape: tuple[int, ...]) -> Array:
         if len(shape) > 2:
@@ -107,23 +143,34 @@ class _Values:
             mask[..., :1] = True
             return mask
         mask = np.ones(shape, bool)
-        if len(shape) == 2 and shape[0] > 1 and not self._is_cautious:
-            mask[-1, max(1, shape[1] - 2) :] = False
+        if shape and mask.size and not self._is_cautious:
+            mask.reshape(-1, shape[-1])[-1, max(1, shape[-1] - 2) :] = False
         return mask
 
     def _integers(self, spec: Input, shape: tuple[int, ...]) -> Array:
         name, size = spec.name.lower(), int(np.prod(shape))
-        if spec.compared_with is not None and size == 1:
-            return np.full(shape, spec.compared_with)
+        if spec.compared_with and size == 1:
+            # The first two turns take the first number. Later ones also take one that it is not compared with.
+            options = [*spec.compared_with, next(n for n in itertools.count(1) if n not in spec.compared_with)]
+            return np.full(shape, options[0 if self._turn < 2 else self._turn % len(options)])
         if re.search(r"(^|_)sr$|sampl.*rate", name):
             return np.full(shape, 16000)
         if "len" in name and len(shape) <= 1:
             return np.maximum(1, self._length - np.arange(size)).reshape(shape)
-        if self._is_cautious:
+        if self._is_cautious or self._style.zeros:
             return self._random.integers(0, 2, shape)
         if spec.dtype in ("uint8", "int8") or size >= 256:  # So many are data, and no sizes or counts.
             return self._random.integers(0, 256, shape)
-        return self._random.integers(1, 4, shape)
+        return self._random.integers(1, max(4, int(self._style.gain)), shape)
+
+    def _reals(self, shape: tuple[int, ...]) -> Array:
+        style, real = self._style, self._random.standard_normal(shape)
+        if style.is_smooth:
+            for axis in [axis for axis, size in enumerate(shape) if size > 16]:
+                real = np.take(real, np.arange(shape[axis]) // 8, axis)
+            real = real.clip(-2, 2)
+        shown = self._random.random(shape) >= style.zeros
+        return np.asarray((real * style.gain + style.offset) * shown)
 
     def _elements(self, spec: Input, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         name = spec.name.lower()
@@ -132,7 +179,8 @@ class _Values:
         if "mask" in name and spec.rows is None:
             return self._mask(shape)
         if dtype.kind == "b":
-            return self._random.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, self._parity)
+            is_drawn = np.prod(shape) > 1 or self._turn > 1
+            return self._random.random(shape) < 0.5 if is_drawn else np.full(shape, self._turn)
         if "position" in name and shape and (spec.rows or not is_float(dtype)):
             return np.broadcast_to(np.arange(shape[-1]) % (spec.rows or shape[-1] or 1), shape)
         if spec.rows:
@@ -144,8 +192,8 @@ class _Values:
             return self._random.uniform(0.1, 0.9, shape)
         if re.search("shape|size", name):
             return self._random.integers(32, 64, shape)
-        real = self._random.standard_normal(shape)
-        return real + 1j * self._random.standard_normal(shape) if dtype.kind == "c" else real
+        real = self._reals(shape)
+        return real + 1j * self._reals(shape) if dtype.kind == "c" else real
 
     def make(self, spec: Input, shape: tuple[int, ...]) -> Any:
         dtype = numpy_type(spec.dtype)
@@ -156,8 +204,7 @@ class _Values:
         return tensors if spec.is_sequence else tensors[0]
 
 
-def make_feeds(specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], is_cautious: bool = False) -> Feeds:
-    """With `is_cautious`, floats are positive and integers are 0 or 1."""
+def make_feeds(specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], style: Style = PLAIN) -> Feeds:
     free = [
         size
         for spec, shape in zip(specs, shapes, strict=True)
@@ -165,12 +212,17 @@ def make_feeds(specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], is_c
         if isinstance((spec.dims or [])[axis], str) and _role(spec, axis) == "length"
     ]
     length = next(iter(free or [shape[1] for shape in shapes if len(shape) > 1]), 1)
-    values = _Values(seed, length, is_cautious)
+    values = _Values(seed, length, style)
     return {spec.name: values.make(spec, shape) for spec, shape in zip(specs, shapes, strict=True)}
 
 
-def _has_nan(values: list[Any]) -> bool:
-    return any(isinstance(each, np.ndarray) and each.dtype.kind == "f" and np.isnan(each).any() for each in values)
+def count_odd(values: list[Any]) -> int:
+    """The elements that are NaN or infinite."""
+    return sum(
+        int(np.count_nonzero(~np.isfinite(each)))
+        for each in values
+        if isinstance(each, np.ndarray) and each.dtype.kind == "f"
+    )
 
 
 @dataclass
@@ -180,28 +232,41 @@ class Sample:
     feeds: Feeds
     expected: list[Any]
     shapes: Shapes = ()
+    style: Style = PLAIN
 
 
-def _try(source: Side, specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], is_cautious: bool) -> Sample:
-    feeds = make_feeds(specs, shapes, seed, is_cautious)
-    sample = Sample(feeds, source.run(feeds), shapes)
-    if is_cautious or not _has_nan(sample.expected):
-        return sample
-    # NaN spreads, and hides whatever else is wrong.
-    try:
-        tame = _try(source, specs, shapes, seed, True)
-    except RunFailed:
-        return sample
-    return sample if _has_nan(tame.expected) else tame
+def make_sample(source: Side, specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], style: Style) -> Sample:
+    """Where sizes or counts are guessed, the source runs with a limit on its memory."""
+    is_guess = any(isinstance(dim, str) for spec in specs for dim in spec.dims or ()) or bool(style.label)
+    with memory.limited(source.process_id()) if is_guess else nullcontext():
+        try:
+            feeds = make_feeds(specs, shapes, seed, style)
+            return Sample(feeds, source.run(feeds), shapes, style)
+        except MemoryError:
+            raise RunFailed(f"it takes more than {memory.MOST_BYTES >> 30} GiB") from None
+
+
+def _try(source: Side, specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], style: Style) -> Sample:
+    sample = make_sample(source, specs, shapes, seed, style)
+    if style == PLAIN and count_odd(sample.expected):
+        # NaN spreads, and hides whatever else is wrong.
+        with suppress(RunFailed):
+            tame = make_sample(source, specs, shapes, seed, CAUTIOUS)
+            return tame if count_odd(tame.expected) < count_odd(sample.expected) else sample
+    return sample
 
 
 def _search(source: Side, specs: Sequence[Input], candidates: list[Shapes], seed: Sequence[int]) -> Sample:
+    is_fixed = len(set(candidates)) == 1
+    small = [
+        shapes for shapes in dict.fromkeys(candidates) if is_fixed or sum(map(math.prod, shapes)) <= _MOST_ELEMENTS
+    ]
     failures = []
-    for is_cautious, shapes in itertools.product((False, True), dict.fromkeys(candidates)):
+    for style, shapes in itertools.product((PLAIN, CAUTIOUS), small or candidates[:1]):
         try:
-            return _try(source, specs, shapes, seed, is_cautious)
+            return _try(source, specs, shapes, seed, style)
         except RunFailed as failure:
-            failures.append(failure)
+            failures.append(str(failure))
     raise Error(
         f"the source does not run on seeded inputs, at any of {len(failures) // 2} sizes: {failures[0]}\n"
         "Give it sizes with --input NAME:DIMS, or values with --inputs FILE.npz."

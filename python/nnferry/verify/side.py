@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from nnferry.verify.report import Place
 
@@ -46,6 +46,21 @@ class Side(Protocol):
     def run(self, feeds: Feeds) -> list[Any]: ...
 
     def trace(self, feeds: Feeds, digest: Digest) -> Trace: ...
+
+    def process_id(self) -> int: ...
+
+
+@runtime_checkable
+class Probed(Protocol):
+    """A side that can be looked into."""
+
+    branches: list[str]
+    """A label for each branch of its conditions."""
+
+    def run_disturbed(self, feeds: Feeds, step: float, spares_quantizers: bool) -> list[Any]:
+        """Each call rounds otherwise: see `nnferry.judge.disturbing`."""
+
+    def branches_taken(self, feeds: Feeds) -> set[str]: ...
 
 
 @dataclass

@@ -1,10 +1,11 @@
 """Runs a PyTorch package. It watches torch's calls and not the code, so the code may have any shape."""
 
+import ast
 import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from types import FrameType
@@ -21,9 +22,10 @@ from nnferry.text import one_line
 from nnferry.verify.compare import Array, is_native
 from nnferry.verify.report import Place
 from nnferry.verify.side import Digest, Feeds, RunFailed, Step, Trace
+from nnferry.verify.torch_modes import Dealer, Disturber, Watcher, tensors_in
 
 _HELPERS = "ops.py"
-_Listener = Callable[[str, list[torch.Tensor], torch.Tensor], None]
+_MODEL = "model.py"
 
 
 def _to_torch(value: Any) -> Any:
@@ -50,31 +52,21 @@ def _to_numpy(value: Any) -> Any:
     return value.numpy(force=True)
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)
-
-
-class _Watcher(TorchFunctionMode):
-    """Tells its listener of each tensor that a call of torch makes or changes."""
-
-    def __init__(self, listener: _Listener) -> None:
-        super().__init__()
-        self._listener = listener
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name = getattr(func, "__name__", "call")
-        for tensor in _tensors(args[0] if name == "__setitem__" else result):
-            self._listener(name, list(_tensors([*args, *(kwargs or {}).values()])), tensor)
-        return result
+def _branch_lines(file: Path) -> dict[int, str]:
+    """A label for the first line of each branch. One that only raises is a check of the inputs."""
+    conditions = [node for node in ast.walk(ast.parse(file.read_bytes())) if isinstance(node, ast.If)]
+    return {
+        block[0].lineno: f"the `{word}` at {file.name}:{node.lineno}"
+        for node in conditions
+        for word, block in (("if", node.body), ("else", node.orelse))
+        if block and not isinstance(block[0], ast.Raise | ast.Break)
+    }
 
 
 class TorchSide:
-    def __init__(self, folder: Path, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, folder: Path, inputs: Sequence[str], outputs: Sequence[str], counts_turns: bool | None) -> None:
+        """With `counts_turns`, which is its source's, it gets the same random numbers as that."""
+        self._counts_turns, self._generator = counts_turns, torch.Generator().manual_seed(0)
         self.title = f"PyTorch {torch.__version__}"
         self._folder, self._inputs, self._outputs = folder, list(inputs), list(outputs)
         self._root = os.path.join(folder.resolve(), "")
@@ -88,6 +80,8 @@ class TorchSide:
         finally:
             sys.dont_write_bytecode = was_off
         linecache.checkcache()
+        self._branches = _branch_lines(folder / _MODEL) if (folder / _MODEL).is_file() else {}
+        self.branches = list(self._branches.values())
 
     def _shown(self, file: str) -> str:
         return str(self._folder / file.removeprefix(self._root))
@@ -100,9 +94,10 @@ class TorchSide:
         where = f" at {self._shown(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
         return f"{type(error).__name__}{where}: {one_line(error)}"
 
-    def _call(self, arguments: list[Any], listener: _Listener | None) -> list[Any]:
+    def _call(self, arguments: list[Any], mode: TorchFunctionMode | None) -> list[Any]:
+        dealer = None if self._counts_turns is None else Dealer(self._counts_turns)
         try:
-            with torch.no_grad(), _Watcher(listener) if listener else nullcontext():
+            with torch.no_grad(), dealer or nullcontext(), mode or nullcontext():
                 result = self._module(*arguments)
         except Exception as error:
             raise RunFailed(self._explain(error)) from error
@@ -123,6 +118,29 @@ class TorchSide:
     def run(self, feeds: Feeds) -> list[Any]:
         return [_to_numpy(value) for value in self._call(self._arguments(feeds), None)]
 
+    def process_id(self) -> int:
+        return os.getpid()
+
+    def run_disturbed(self, feeds: Feeds, step: float, spares_quantizers: bool) -> list[Any]:
+        return [_to_numpy(value) for value in self._call(self._arguments(feeds), Disturber(step, self._generator))]
+
+    def branches_taken(self, feeds: Feeds) -> set[str]:
+        lines = set()
+
+        def follow(frame: FrameType, *_: Any) -> Any:
+            if frame.f_code.co_filename != self._root + _MODEL:
+                return None
+            lines.add(frame.f_lineno)
+            return follow
+
+        before = sys.gettrace()
+        sys.settrace(follow)
+        try:
+            self.run(feeds)
+        finally:
+            sys.settrace(before)
+        return {label for line, label in self._branches.items() if line in lines}
+
     def run_amended(self, feeds: Feeds, amend: Callable[[Any], Array | None]) -> list[Any]:
         """Runs it with each inner value for which `amend` returns another replaced by that."""
 
@@ -130,7 +148,7 @@ class TorchSide:
             if (other := amend(_to_numpy(tensor))) is not None:
                 tensor.set_(_to_torch(other).to(tensor.dtype).reshape(tensor.shape))
 
-        return [_to_numpy(value) for value in self._call(self._arguments(feeds), listen)]
+        return [_to_numpy(value) for value in self._call(self._arguments(feeds), Watcher(listen))]
 
     def _place(self, layers: dict[int, str], weights: tuple[str, ...]) -> Place:
         lines, layer = [], ""
@@ -166,10 +184,10 @@ class TorchSide:
                 keys[tensor] = weights
 
         arguments = self._arguments(feeds)
-        for tensor in _tensors(arguments):
+        for tensor in tensors_in(arguments):
             add(tensor, "", (), Place())
         try:
-            results = self._call(arguments, listen)
+            results = self._call(arguments, Watcher(listen))
         except RunFailed:
             return trace
         trace.outputs = [numbers.get(each) if isinstance(each, torch.Tensor) else None for each in results]

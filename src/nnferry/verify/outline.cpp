@@ -12,18 +12,14 @@
 namespace nnferry::verify {
 namespace {
 
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::count(ops, node.op) > 0;
-}
-
 /// Whether the node's outputs hold elements of this input, only moved or selected.
 bool passes_on(const Node& node, std::size_t slot) {
-  if (is_one_of(node, {"Concat", "Max", "Min"})) return true;
+  if (is_any(&node, {"Concat", "Max", "Min"})) return true;
   if (node.is("Where")) return slot > 0;
   return slot == 0 &&
-         is_one_of(node, {"Cast",     "CastLike", "Clip", "DepthToSpace", "Expand",  "Flatten",  "Gather",
-                          "Identity", "MaxPool",  "Pad",  "Relu",         "Reshape", "Slice",    "SpaceToDepth",
-                          "Split",    "Squeeze",  "Tile", "Transpose",    "Trilu",   "Unsqueeze"});
+         is_any(&node, {"Cast",     "CastLike", "Clip", "DepthToSpace", "Expand",  "Flatten",  "Gather",
+                        "Identity", "MaxPool",  "Pad",  "Relu",         "Reshape", "Slice",    "SpaceToDepth",
+                        "Split",    "Squeeze",  "Tile", "Transpose",    "Trilu",   "Unsqueeze"});
 }
 
 /// The constant that `value` is, apart from its element type.
@@ -31,7 +27,9 @@ const Tensor* stored_form(const Value* value) {
   for (int depth = 0; value != nullptr && depth < limits::kNesting; ++depth) {
     if (value->constant) return &*value->constant;
     const Node* node = value->producer();
-    if (node == nullptr || !is_one_of(*node, {"Cast", "CastLike", "DequantizeLinear", "Identity"})) break;
+    if (node == nullptr ||
+        !is_any(node, {"Cast", "CastLike", "DequantizeLinear", "com.microsoft::DequantizeLinear", "Identity"}))
+      break;
     value = node->input(0);
   }
   return nullptr;
@@ -53,10 +51,11 @@ std::optional<std::int64_t> lone_integer(const Value* value) {
 
 /// How many things the node has for this input's elements to choose from.
 std::optional<std::int64_t> rows_for(const Node& node, std::size_t slot) {
-  if (is_one_of(node, {"Gather", "GatherElements", "GatherBlockQuantized", "ScatterElements"}) && slot == 1) {
+  if (is_any(&node, {"Gather", "GatherElements", "com.microsoft::GatherBlockQuantized", "ScatterElements"}) &&
+      slot == 1) {
     return size_along(node.input(0), node.attributes.integer("axis", node.attributes.integer("gather_axis", 0)));
   }
-  if (is_one_of(node, {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}) && slot == 1) {
+  if (is_any(&node, {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}) && slot == 1) {
     return size_along(node.input(0), 1);
   }
   if (node.op == "EmbedLayerNormalization" && (slot <= 1 || slot == 8)) {
@@ -73,8 +72,8 @@ Input describe_input(const Value& value) {
     pending.pop_back();
     for (const auto& [node, slot] : current->uses()) {
       if (const auto rows = rows_for(*node, slot)) input.rows = std::min(*rows, input.rows.value_or(*rows));
-      if (node->is("Equal") && slot < 2 && !input.compared_with)
-        input.compared_with = lone_integer(node->input(1 - slot));
+      const auto number = node->is("Equal") && slot < 2 ? lone_integer(node->input(1 - slot)) : std::nullopt;
+      if (number && std::ranges::count(input.compared_with, *number) == 0) input.compared_with.push_back(*number);
       if (!passes_on(*node, slot)) continue;
       for (const Value* output : node->outputs()) {
         if (output != nullptr && seen.insert(output).second) pending.push_back(output);
@@ -88,7 +87,9 @@ using Steps = std::unordered_map<const Value*, double>;
 
 /// Of the node's first output; 0 if that is not quantized.
 double step_of(const Node& node, const Steps& steps) {
-  if (node.op.starts_with("QLinear") || is_one_of(node, {"QuantizeLinear", "DynamicQuantizeLinear", "QGemm"})) return 1;
+  if (node.op.starts_with("QLinear") || is_any(&node, {"QuantizeLinear", "com.microsoft::QuantizeLinear",
+                                                       "DynamicQuantizeLinear", "com.microsoft::QGemm"}))
+    return 1;
   const auto found = steps.find(node.input(0));
   if (found == steps.end()) return 0;
   if (node.op != "DequantizeLinear") return passes_on(node, 0) ? found->second : 0;
@@ -133,13 +134,30 @@ std::optional<DType> find_half_type(Graph& graph) {
   return found;
 }
 
+Strings find_fixed_outputs(const Graph& graph) {
+  std::unordered_set<const Value*> varying(graph.inputs.begin(), graph.inputs.end());
+  for (const Node& node : graph.nodes()) {
+    const bool reads_data = std::ranges::any_of(node.inputs(), [&](const Value* x) { return varying.contains(x); });
+    if (is_any(&node, {"Shape", "Size"}) || !(reads_data || !node.subgraphs().empty() || node.op.starts_with("Random")))
+      continue;
+    varying.insert(node.outputs().begin(), node.outputs().end());
+    varying.erase(nullptr);
+  }
+  Strings names;
+  for (std::size_t slot = 0; slot < graph.outputs().size(); ++slot) {
+    if (!varying.contains(graph.outputs()[slot])) names.push_back(graph.ports()[slot].name);
+  }
+  return names;
+}
+
 }  // namespace
 
 Outline outline(Model& model) {
   inline_functions(model);
   Graph& graph = *model.graph;
   for_each_node(graph, hoist_constant);
-  Outline result{.half_type = find_half_type(graph), .steps = find_steps(graph)};
+  Outline result{
+      .fixed_outputs = find_fixed_outputs(graph), .half_type = find_half_type(graph), .steps = find_steps(graph)};
   for (const Value* input : graph.inputs) result.inputs.push_back(describe_input(*input));
   for (const Port& port : graph.ports()) result.outputs.push_back(port.name);
   return result;

@@ -16,13 +16,15 @@ struct Input {
   Type type;
   /// Its elements index a table, and the smallest such table has this many rows.
   std::optional<std::int64_t> rows;
-  /// It is tested for being this number.
-  std::optional<std::int64_t> compared_with;
+  /// It is tested for being these numbers.
+  Ints compared_with;
 };
 
 struct Outline {
   std::vector<Input> inputs;
   Strings outputs;
+  /// Those outputs that follow from constants and sizes alone.
+  Strings fixed_outputs;
   /// The coarsest float type that it computes in, if that has 16 bits.
   std::optional<DType> half_type;
   /// By name, the quantized values and the distance between their neighbouring levels.
