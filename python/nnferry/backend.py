@@ -1,6 +1,7 @@
 """An `onnx.backend` backend that converts a model, and runs the generated PyTorch code."""
 
 import tempfile
+import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import onnx
 import torch
 from onnx.backend import base
 
+from nnferry.errors import Refusal
 from nnferry.files import export, inspect
 from nnferry.packages import forget_package, import_package
 from nnferry.protos import fed_inputs, type_of
@@ -18,12 +20,12 @@ from nnferry.values import to_numpy, to_torch
 class PreparedModel(base.BackendRep):
     """A converted model. `module` is its `nn.Module`."""
 
-    def __init__(self, model: onnx.ModelProto, device: str) -> None:
+    def __init__(self, model: onnx.ModelProto, device: str, flat: bool = False) -> None:
         self._device = torch.device(device.lower())
         with tempfile.TemporaryDirectory(prefix="nnferry-") as folder:
             source = Path(folder, "model.onnx")
             source.write_bytes(model.SerializeToString())
-            export(source, Path(folder, "package"))
+            export(source, Path(folder, "package"), flat=flat)
             package = import_package(Path(folder, "package"))
             self.module: torch.nn.Module = package.load(self._device)
             forget_package(package)
@@ -41,8 +43,14 @@ class PreparedModel(base.BackendRep):
             inputs = [inputs[name] for name in self._inputs]
         elif not isinstance(inputs, Sequence):
             inputs = [inputs]
-        with torch.no_grad():
-            results = self.module(*self._place(to_torch(inputs)))
+        try:
+            with torch.no_grad():
+                results = self.module(*self._place(to_torch(inputs)))
+        except ValueError as error:
+            # The generated code itself raises only where it checks the inputs' sizes.
+            if (traceback.extract_tb(error.__traceback__)[-1].filename) != self.module.forward.__code__.co_filename:
+                raise
+            raise Refusal(str(error)) from error
         if len(self._outputs) == 1:
             results = (results,)
         values = [to_numpy(value, each.type) for value, each in zip(results, self._outputs, strict=True)]
@@ -58,7 +66,8 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        return PreparedModel(model, device)
+        """With `flat=True`, it converts as `--flat` does."""
+        return PreparedModel(model, device, kwargs.get("flat", False))
 
     @classmethod
     def run_node(

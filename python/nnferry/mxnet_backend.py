@@ -29,6 +29,8 @@ from nnferry.protos import fed_inputs
 
 Loader = Literal["checkpoint", "gluon"]
 
+_BINDING = "simple_bind error"
+
 
 class MxnetError(RuntimeError):
     """MXNet could not run a checkpoint."""
@@ -84,7 +86,8 @@ class _Worker:
                 self.stop()  # Its answer would be taken for the next one.
                 raise
             if isinstance(answer, str):
-                self.stop()  # MXNet's engine raises an old error again in later calls.
+                if _BINDING not in answer:
+                    self.stop()  # MXNet's engine raises an old error again in later calls.
                 is_missing = answer.startswith("ModuleNotFoundError")
                 raise MxnetError(answer + "; set NNFERRY_MXNET_PYTHON to a Python that has MXNet" * is_missing)
             return answer
@@ -122,18 +125,32 @@ class PreparedModel(base.BackendRep):
         self._folder = tempfile.TemporaryDirectory(prefix="nnferry-")
         weakref.finalize(self, self._folder.cleanup)
         self.prefix = Path(self._folder.name, "model")
-        source = self.prefix.with_suffix(".onnx")
+        self._source = source = self.prefix.with_suffix(".onnx")
         source.write_bytes(model.SerializeToString())
         export(source, self.prefix, "mxnet")
         self._inputs = [each.name for each in fed_inputs(model)]
         self._outputs = [each.name for each in model.graph.output]
+
+    def _refuse_if_empty(self, failure: str, shapes: Mapping[str, Sequence[int]]) -> None:
+        """MXNet fails to bind sizes that make a tensor empty. That is a limit of MXNet, and no fault."""
+        if "Invalid begin, end" in failure or "exceeds limit of" in failure:
+            raise Refusal("at these sizes a slice is empty, and MXNet has no empty tensors")
+        problems = inspect(self._source, "mxnet", inputs=shapes)["problems"]
+        for problem in problems:
+            if "no empty tensors" in problem["reason"] or "larger than its input" in problem["reason"]:
+                raise Refusal(f"at these sizes, a node is refused: {problem['reason']}")
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list in graph order, a dict by name, or a lone array, and the options of `run_checkpoint`."""
         if not isinstance(inputs, Mapping):
             inputs = dict(zip(self._inputs, inputs if isinstance(inputs, Sequence) else [inputs], strict=True))
         options = {name: kwargs[name] for name in ("loader", "fusion") if name in kwargs}
-        results = run_checkpoint(self.prefix, {name: inputs[name] for name in self._inputs}, **options)
+        try:
+            results = run_checkpoint(self.prefix, {name: inputs[name] for name in self._inputs}, **options)
+        except MxnetError as error:
+            if _BINDING in str(error):
+                self._refuse_if_empty(str(error), {name: np.shape(inputs[name]) for name in self._inputs})
+            raise
         return base.namedtupledict("Outputs", self._outputs)(*results)
 
 

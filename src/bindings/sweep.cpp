@@ -11,8 +11,7 @@ namespace nb = nanobind;
 namespace nnferry::bindings {
 namespace {
 
-nb::tuple draw_case(const std::string& op, std::uint64_t seed, std::uint64_t index) {
-  const cases::sweep::DrawnCase drawn = cases::sweep::draw_case(op, seed, index);
+nb::tuple messages_in(const cases::sweep::DrawnCase& drawn) {
   nb::list data_sets;
   for (const std::vector<std::string>& inputs : drawn.data_sets) data_sets.append(messages_of(inputs));
   return nb::make_tuple(bytes_of(drawn.model), data_sets);
@@ -23,7 +22,11 @@ nb::tuple draw_case(const std::string& op, std::uint64_t seed, std::uint64_t ind
 void add_sweep(nb::module_& module) {
   nb::module_ sweep = module.def_submodule("sweep");
   sweep.def("operators", cases::sweep::operators);
-  sweep.def("draw_case", draw_case);
+  sweep.def("draw_case", [](const std::string& op, std::uint64_t seed, std::uint64_t index) {
+    return messages_in(cases::sweep::draw_case(op, seed, index));
+  });
+  sweep.def("draw_graph",
+            [](std::uint64_t seed, std::uint64_t index) { return messages_in(cases::sweep::draw_graph(seed, index)); });
 }
 
 }  // namespace nnferry::bindings

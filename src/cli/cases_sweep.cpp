@@ -17,6 +17,8 @@ struct Arguments {
   std::vector<std::string> ops;
   std::string backend;
   std::string apart;
+  std::string shrunk;
+  bool draws_graphs = false;
   int count = 20;
   std::int64_t seed = 0;
   double timeout = 60;
@@ -47,6 +49,7 @@ void sweep(const Arguments& arguments) {
   }
   std::vector<std::string> words{"sweep", fmt::format("--count={}", arguments.count),
                                  fmt::format("--seed={}", arguments.seed)};
+  if (arguments.draws_graphs) words.emplace_back("--graphs");
   if (!arguments.apart.empty()) words.push_back("--apart=" + arguments.apart);
   continue_in_python(arguments, std::move(words));
 }
@@ -58,7 +61,7 @@ void add_cases_sweep_commands(CLI::App& cases) {
 
   CLI::App& sweep_command = *cases.add_subcommand("sweep", "Draw seeded cases, with answers that two judges agree on");
   sweep_command.add_option("-o,--out", arguments->folder, "Where to write them")->required()->type_name("DIR");
-  sweep_command.add_option("--count", arguments->count, "How many for each operator (default 20)")
+  sweep_command.add_option("--count", arguments->count, "How many for each operator, or how many graphs (default 20)")
       ->check(CLI::Range(1, 100'000'000).description(""))
       ->type_name("N");
   sweep_command.add_option("--seed", arguments->seed, "Another seed gives other cases (default 0)")
@@ -67,17 +70,25 @@ void add_cases_sweep_commands(CLI::App& cases) {
   sweep_command.add_option("--apart", arguments->apart, "Keep those on which the judges differ, or that one runs")
       ->type_name("DIR");
   add_shared_options(sweep_command, *arguments);
+  sweep_command.add_flag("--graphs", arguments->draws_graphs, "Draw graphs of 5 to 60 nodes, not single nodes")
+      ->excludes("--op");
   sweep_command.callback([arguments] { sweep(*arguments); });
 
   CLI::App& run_command = *cases.add_subcommand("run", "Run a folder of cases on a backend");
   run_command.add_option("DIR", arguments->folder, "Cases in ONNX's backend-test layout")->required()->type_name("");
   run_command
       .add_option("--backend", arguments->backend,
-                  "torch, mxnet, onnxruntime, opset, opset:N, or the module of an onnx.backend")
+                  "torch, flat, mxnet, onnxruntime, opset, opset:N, simplify, or the module of an onnx.backend")
       ->required()
       ->type_name("NAME");
+  run_command.add_option("--shrink", arguments->shrunk, "Save each failure as the smallest graph that still fails")
+      ->type_name("DIR");
   add_shared_options(run_command, *arguments);
-  run_command.callback([arguments] { continue_in_python(*arguments, {"run", "--backend=" + arguments->backend}); });
+  run_command.callback([arguments] {
+    std::vector<std::string> words{"run", "--backend=" + arguments->backend};
+    if (!arguments->shrunk.empty()) words.push_back("--shrink=" + arguments->shrunk);
+    continue_in_python(*arguments, std::move(words));
+  });
 }
 
 }  // namespace nnferry::cli

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nnferry.errors import Error
+from nnferry.signals import exit_on_signals
 from nnferry.text import printable
 
 if TYPE_CHECKING:
@@ -37,9 +38,8 @@ def _report(outcomes: Sequence["Outcome"], columns: Sequence[str], as_json: bool
 def _sweep(arguments: argparse.Namespace) -> int:
     from nnferry.cases.sweeping import KINDS, sweep
 
-    outcomes = sweep(
-        arguments.folder, arguments.op, arguments.count, arguments.seed, arguments.timeout, arguments.apart
-    )
+    options = arguments.count, arguments.seed, arguments.timeout, arguments.apart
+    outcomes = sweep(arguments.folder, arguments.op, *options, graphs=arguments.graphs)
     _report(outcomes, KINDS, arguments.json, seed=arguments.seed)
     if not (arguments.json or arguments.apart) and any(each.status != "agreed" for each in outcomes):
         print("Only the agreed cases are written. --json tells why the others are not, and --apart DIR keeps them.")
@@ -47,9 +47,10 @@ def _sweep(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from nnferry.cases.layout import GRAPHS
     from nnferry.cases.running import STATUSES, run
 
-    outcomes = run(arguments.folder, arguments.backend, arguments.op, arguments.timeout)
+    outcomes = run(arguments.folder, arguments.backend, arguments.op, arguments.timeout, arguments.shrink)
     _report(outcomes, STATUSES, arguments.json, backend=arguments.backend)
     sys.stdout.flush()
     failures = [each for each in outcomes if each.status not in ("pass", "refused")]
@@ -57,6 +58,8 @@ def _run(arguments: argparse.Namespace) -> int:
         print(printable(f"{each.name}: {each.status}: {each.reason}"), file=sys.stderr)
     if len(failures) > _LISTED_FAILURES:
         print(f"... and {len(failures) - _LISTED_FAILURES} more, which --json lists", file=sys.stderr)
+    if failures and not arguments.shrink and any(each.operator == GRAPHS for each in failures):
+        print("--shrink DIR saves each as the smallest graph that still fails", file=sys.stderr)
     return 1 if failures else 0
 
 
@@ -67,12 +70,14 @@ def main() -> int:
     parser.add_argument("--op", action="append", default=[])
     parser.add_argument("--backend")
     parser.add_argument("--apart")
+    parser.add_argument("--shrink")
+    parser.add_argument("--graphs", action="store_true")
     parser.add_argument("--count", type=int)
     parser.add_argument("--seed", type=int)
     parser.add_argument("--timeout", type=float)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the children are ended too.
+    exit_on_signals()  # So that the children are ended too.
     try:
         return _sweep(arguments) if arguments.command == "sweep" else _run(arguments)
     except ModuleNotFoundError as error:

@@ -11,6 +11,8 @@ from nnferry.protos import as_strings
 
 Array = npt.NDArray[Any]
 
+_TOLERANCES = {"bfloat16": 2**-4, "float16": 1e-2}
+
 
 def plain(value: Any) -> Any:
     """Lists, dicts, None and arrays, with strings as `str` objects."""
@@ -83,3 +85,15 @@ def difference(actual: Sequence[Any], expected: Sequence[Any], rtol: float, atol
         if found := _difference(plain(ours), plain(theirs), rtol, atol):
             return f"output {number} {found}"
     return ""
+
+
+def tolerances(model: onnx.ModelProto, inputs: list[list[Any]], answers: list[list[Any]]) -> dict[str, float]:
+    """Those of the coarsest float type in the case. `atol` grows with the answers, within bounds."""
+    names = {array.dtype.name for array in arrays_in([inputs, answers])}
+    names |= {onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name for tensor in model.graph.initializer}
+    coarse = max((_TOLERANCES.get(name, 0) for name in names), default=0)
+    largest = 1.0
+    for array in filter(is_inexact, arrays_in(answers)):
+        sizes = np.abs(array if array.dtype.kind == "c" else array.astype(np.float64))
+        largest = max(largest, float(sizes[np.isfinite(sizes)].max(initial=0)))
+    return {"rtol": coarse or 1e-3, "atol": float(f"{(coarse or 1e-5) * min(largest, 16):.2g}")}

@@ -6,14 +6,21 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnferry.cases.comparing import plain
+from nnferry.cases.comparing import difference, plain, tolerances
 from nnferry.cases.worker import describe
 from nnferry.errors import Error
+from nnferry.judge.disturbing import disturbed, fresh_noise
+from nnferry.judge.noise import nudged
 from nnferry.protos import fed_inputs
 
 Run = Callable[[list[Any]], Any]
+Prepare = Callable[[onnx.ModelProto], Run]
 Verdict = list[list[Any]] | str
 """The outputs of each data set, or why there are none."""
+
+_TRIALS = 4
+_STEP = 2.0**-21
+"""The sums in a drawn graph are short."""
 
 
 def _has_type(value: Any, declared: onnx.TypeProto) -> bool:
@@ -25,32 +32,58 @@ def _has_type(value: Any, declared: onnx.TypeProto) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == dtype
 
 
-def _judge(prepare: Callable[[onnx.ModelProto], Run]) -> Callable[[bytes, list[list[Any]]], Verdict]:
-    def answer(message: bytes, data_sets: list[list[Any]]) -> Verdict:
-        try:
-            model = onnx.ModelProto.FromString(message)
-            run = prepare(model)
-            answers = [plain(run(inputs)) for inputs in data_sets]
-            for outputs in answers:
-                for value, declared in zip(outputs, model.graph.output, strict=True):
-                    if not _has_type(value, declared.type):
-                        return f"{declared.name} does not have the type that the operator gives it"
-        except Exception as error:  # noqa: BLE001
-            return describe(error)
-        return answers
+def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except Exception as error:  # noqa: BLE001
+        return describe(error)
+
+
+def _judge(prepare: Prepare, prepare_for_graph: Prepare | None = None) -> Callable[..., Any]:
+    def answer(message: bytes, data_sets: list[list[Any]], is_graph: bool = False) -> Any:
+        """A `Verdict`. For a graph, each data set has its outputs or the reason why it has none."""
+        model = onnx.ModelProto.FromString(message)
+        if isinstance(run := _attempt(prepare_for_graph if is_graph and prepare_for_graph else prepare, model), str):
+            return run
+
+        def outputs_for(inputs: list[Any]) -> Any:
+            outputs = plain(run(inputs))
+            for value, declared in zip(outputs, model.graph.output, strict=True):
+                if not _has_type(value, declared.type):
+                    return f"{declared.name} does not have the type that the operator gives it"
+            return outputs
+
+        answers = [_attempt(outputs_for, inputs) for inputs in data_sets]
+        return answers if is_graph else next((each for each in answers if isinstance(each, str)), answers)
 
     return answer
 
 
-def onnxruntime() -> Callable[..., Verdict]:
+def onnxruntime() -> Callable[..., Any]:
     try:
         from nnferry.cases import runtime_backend
     except ModuleNotFoundError as error:
         raise Error(f"a sweep needs ONNX Runtime: pip install onnxruntime ({error})") from None
-    return _judge(lambda model: runtime_backend.prepare(model).run)
+
+    def prepare_steady(model: onnx.ModelProto) -> Run:
+        """A graph can magnify rounding beyond any tolerance. Such a data set has no one answer."""
+        exact, rough = (runtime_backend.prepare(each).run for each in (model, disturbed(model, _STEP)))
+
+        def run(inputs: list[Any]) -> Any:
+            outputs, random = list(exact(inputs)), np.random.default_rng(0)
+            limits = {name: limit / 2 for name, limit in tolerances(model, [inputs], [outputs]).items()}
+            for _ in range(_TRIALS):
+                others = [*(nudged(each, random) for each in inputs), *fresh_noise(random).values()]
+                if found := difference(rough(others), outputs, **limits):
+                    raise ArithmeticError(f"rounding decides it: with other roundings, {found}")
+            return outputs
+
+        return run
+
+    return _judge(lambda model: runtime_backend.prepare(model).run, prepare_steady)
 
 
-def reference() -> Callable[..., Verdict]:
+def reference() -> Callable[..., Any]:
     from onnx.reference import ReferenceEvaluator
 
     def prepare(model: onnx.ModelProto) -> Run:

@@ -1,11 +1,13 @@
 """ONNX's backend-test layout: `NAME/model.onnx`, `NAME/test_data_set_N/{input,output}_K.pb` and `NAME/data.json`."""
 
 import json
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
@@ -14,6 +16,8 @@ from nnferry.protos import fed_inputs
 
 DEFAULT_RTOL = 1e-3
 DEFAULT_ATOL = 1e-7
+GRAPHS = "(graphs)"
+"""What stands for the operator of a case that is a drawn graph."""
 
 
 @dataclass
@@ -109,3 +113,33 @@ def write_case(case: StoredCase, folder: Path) -> None:
         ):
             for i, (value, declared) in enumerate(zip(values, infos, strict=True)):
                 (data / f"{prefix}_{i}.pb").write_bytes(encode(value, declared))
+
+
+def _is_swept(folder: Path) -> bool:
+    try:
+        return not folder.is_symlink() and "sweep" in read_notes(folder)
+    except (OSError, ValueError, Error):
+        return False
+
+
+def publish(case: StoredCase, destination: Path) -> None:
+    """The case arrives whole. It replaces only one that a sweep wrote."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".nnferry-", dir=destination.parent) as staging:
+        write_case(case, Path(staging, "new"))
+        if destination.exists() or destination.is_symlink():
+            if not _is_swept(destination):
+                raise Error(f"{destination} exists, and is not a case that a sweep wrote")
+            destination.rename(Path(staging, "old"))
+        Path(staging, "new").rename(destination)
+
+
+def declare_ranks(case: StoredCase) -> None:
+    """A valid model declares its outputs' ranks. A second data set that gives other ranks has to go."""
+    ranks = [[np.ndim(each) if isinstance(each, np.ndarray) else None for each in outs] for _, outs in case.data_sets]
+    case.data_sets = [each for each, own in zip(case.data_sets, ranks, strict=True) if own == ranks[0]]
+    for declared, rank in zip(case.model.graph.output, ranks[0], strict=True):
+        if rank is not None and declared.type.HasField("tensor_type"):
+            declared.type.tensor_type.shape.SetInParent()
+            for _ in range(rank):
+                declared.type.tensor_type.shape.dim.add()

@@ -14,10 +14,13 @@ OLDEST_OPSET = 7
 
 
 class OpsetBackend:
-    """Without `opset`, each model goes to one that its bytes pick: any but its own that ONNX Runtime loads."""
+    """Without `opset`, each model goes to one that its bytes pick: any but its own that ONNX Runtime loads.
 
-    def __init__(self, opset: int | None = None) -> None:
-        self._opset = opset
+    With `simplifies`, it keeps its opset and is simplified instead.
+    """
+
+    def __init__(self, opset: int | None = None, simplifies: bool = False) -> None:
+        self._opset, self._simplifies = opset, simplifies
 
     def opset_for(self, model: onnx.ModelProto) -> int:
         if self._opset is not None:
@@ -30,7 +33,7 @@ class OpsetBackend:
         with tempfile.TemporaryDirectory(prefix="nnferry-") as folder:
             source, moved = Path(folder, "source.onnx"), Path(folder, "moved.onnx")
             source.write_bytes(model.SerializeToString())
-            export(source, moved, opset=self.opset_for(model))
+            export(source, moved, opset=None if self._simplifies else self.opset_for(model), simplify=self._simplifies)
             return onnx.load(moved)
 
     def prepare(self, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> runtime_backend.PreparedModel:
@@ -38,4 +41,7 @@ class OpsetBackend:
         try:
             return runtime_backend.prepare(moved)
         except NotImplementedError as error:
+            if self._simplifies:
+                runtime_backend.prepare(model)
+                raise RuntimeError(f"ONNX Runtime loads the source, but not the result: {error}") from None
             raise NotImplementedError(f"ONNX Runtime cannot run it in opset {self.opset_for(model)}: {error}") from None

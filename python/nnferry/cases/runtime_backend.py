@@ -11,20 +11,15 @@ import onnxruntime
 from onnx import TensorProto, numpy_helper
 from onnx.backend import base
 
+from nnferry.judge import sessions
 from nnferry.protos import fed_inputs
 
 onnxruntime.set_default_logger_severity(4)
 
 
 def _session(model: onnx.ModelProto) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
     try:
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        return sessions.start(model, threads=1)
     except Exception as error:
         raise NotImplementedError(str(error)) from error
 

@@ -1,30 +1,31 @@
 """`nnferry cases sweep`: has the judges answer the cases that the library draws, and writes them."""
 
 import collections
-import tempfile
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from nnferry import _native
-from nnferry.cases.comparing import arrays_in, difference, is_inexact
+from nnferry.cases.comparing import difference, tolerances
 from nnferry.cases.judges import Verdict
-from nnferry.cases.layout import Outcome, StoredCase, decode, read_notes, write_case
+from nnferry.cases.layout import GRAPHS, Outcome, StoredCase, declare_ranks, decode, publish
 from nnferry.cases.worker import Lost, Worker
 from nnferry.errors import Error
 from nnferry.files import as_list
+from nnferry.judge.editing import copy_of
 
 KINDS = ("agreed", "differ", "onnxruntime", "reference", "unjudged")
 """Both judges give one answer; each gives its own; only that one runs the case; neither does."""
 
+Judged = tuple[str, str, StoredCase | None]
+"""The kind of a case, the reason for that, and the case with ONNX Runtime's answer, or else the reference's."""
+
 # An operator is given up after so many draws in a row without agreement, or so many for each case asked for.
 _PATIENCE = 40
 _DRAWS_PER_CASE = 10
-_TOLERANCES = {"bfloat16": 2**-4, "float16": 1e-2}
 
 
 def operators() -> list[str]:
@@ -33,8 +34,10 @@ def operators() -> list[str]:
 
 
 def draw(op: str, seed: int, index: int) -> tuple[onnx.ModelProto, list[list[Any]]]:
-    """A model of one node, and the inputs of each data set."""
-    message, data_sets = _native.sweep.draw_case(op, seed, index)
+    """A model of one node, or for `GRAPHS` of several, and the inputs of each data set."""
+    message, data_sets = (
+        _native.sweep.draw_graph(seed, index) if op == GRAPHS else _native.sweep.draw_case(op, seed, index)
+    )
     model = onnx.ModelProto.FromString(message)
     return model, [
         [decode(value, each.type) for value, each in zip(values, model.graph.input, strict=True)]
@@ -42,40 +45,46 @@ def draw(op: str, seed: int, index: int) -> tuple[onnx.ModelProto, list[list[Any
     ]
 
 
-def tolerances(model: onnx.ModelProto, inputs: list[list[Any]], answers: list[list[Any]]) -> dict[str, float]:
-    """Those of the coarsest float type in the case. `atol` grows with the answers, within bounds."""
-    names = {array.dtype.name for array in arrays_in([inputs, answers])}
-    names |= {onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name for tensor in model.graph.initializer}
-    coarse = max((_TOLERANCES.get(name, 0) for name in names), default=0)
-    largest = 1.0
-    for array in filter(is_inexact, arrays_in(answers)):
-        sizes = np.abs(array if array.dtype.kind == "c" else array.astype(np.float64))
-        largest = max(largest, float(sizes[np.isfinite(sizes)].max(initial=0)))
-    return {"rtol": coarse or 1e-3, "atol": float(f"{(coarse or 1e-5) * min(largest, 16):.2g}")}
-
-
-def _declare_ranks(case: StoredCase) -> None:
-    """A valid model declares its outputs' ranks. A second data set that gives other ranks has to go."""
-    ranks = [[np.ndim(each) if isinstance(each, np.ndarray) else None for each in outs] for _, outs in case.data_sets]
-    case.data_sets = [each for each, own in zip(case.data_sets, ranks, strict=True) if own == ranks[0]]
-    for declared, rank in zip(case.model.graph.output, ranks[0], strict=True):
-        if rank is not None and declared.type.HasField("tensor_type"):
-            declared.type.tensor_type.shape.SetInParent()
-            for _ in range(rank):
-                declared.type.tensor_type.shape.dim.add()
-
-
-def _verdict(judge: Worker) -> Verdict:
+def _verdict(judge: Worker) -> Any:
     try:
-        verdict: Verdict = judge.result()
+        return judge.result()
     except Lost as lost:
         return str(lost)
-    return verdict
 
 
-def _judged(op: str, seed: int, index: int, judges: list[Worker]) -> tuple[str, str, StoredCase | None]:
-    """The kind of the case, the reason for that, and the case with ONNX Runtime's answer, or else the reference's."""
-    model, inputs = draw(op, seed, index)
+def _judged_graph(model: onnx.ModelProto, inputs: list[list[Any]], judges: list[Worker]) -> list[Judged]:
+    """Not every data set fits a drawn graph, so each is judged alone. Gives a case for each kind that there is."""
+    for judge in judges:
+        judge.submit(model.SerializeToString(), inputs, True)
+    verdicts = [[each] * len(inputs) if isinstance(each, str) else each for each in map(_verdict, judges)]
+    kinds: dict[str, tuple[str, list[Any]]] = {}
+    for values, first, second in zip(inputs, *verdicts, strict=True):
+        # The reference evaluator alone is not trusted with a graph: it takes sizes that do not fit.
+        if isinstance(first, str):
+            kinds.setdefault("unjudged", (f"ONNX Runtime: {first}", []))
+            continue
+        kind, reason = _agreement(
+            [first], second if isinstance(second, str) else [second], tolerances(model, [values], [first])
+        )
+        kinds.setdefault(kind, (reason, []))[1].append((values, first))
+    found: list[Judged] = []
+    for kind in sorted(kinds, key=KINDS.index):
+        reason, data_sets = kinds[kind]
+        limits = tolerances(model, [values for values, _ in data_sets], [answer for _, answer in data_sets])
+        found.append((kind, reason, StoredCase(copy_of(model), data_sets, limits) if data_sets else None))
+    return found
+
+
+def _agreement(first: Verdict, second: Verdict, limits: dict[str, float]) -> tuple[str, str]:
+    if isinstance(first, str):
+        return "reference", f"ONNX Runtime: {first}"
+    if isinstance(second, str):
+        return "onnxruntime", f"the reference evaluator: {second}"
+    found = next(filter(None, (difference(a, b, **limits) for a, b in zip(second, first, strict=True))), "")
+    return ("differ", f"the reference evaluator's {found}") if found else ("agreed", "")
+
+
+def _judged_node(model: onnx.ModelProto, inputs: list[list[Any]], judges: list[Worker]) -> Judged:
     for judge in judges:
         judge.submit(model.SerializeToString(), inputs)
     first, second = map(_verdict, judges)
@@ -83,36 +92,18 @@ def _judged(op: str, seed: int, index: int, judges: list[Worker]) -> tuple[str, 
     if isinstance(answers, str):
         return "unjudged", f"ONNX Runtime: {first}; the reference evaluator: {second}", None
     limits = tolerances(model, inputs, answers)
-    if isinstance(first, str):
-        kind, reason = "reference", f"ONNX Runtime: {first}"
-    elif isinstance(second, str):
-        kind, reason = "onnxruntime", f"the reference evaluator: {second}"
-    else:
-        found = next(filter(None, (difference(a, b, **limits) for a, b in zip(second, first, strict=True))), "")
-        kind, reason = ("differ", f"the reference evaluator's {found}") if found else ("agreed", "")
-    notes = {**limits, "operator": op, "sweep": {"seed": seed, "index": index, "judges": kind, "reason": reason}}
-    case = StoredCase(model, list(zip(inputs, answers, strict=True)), notes)
-    _declare_ranks(case)
-    return kind, reason, case
+    return (*_agreement(first, second, limits), StoredCase(model, list(zip(inputs, answers, strict=True)), limits))
 
 
-def _is_swept(folder: Path) -> bool:
-    try:
-        return not folder.is_symlink() and "sweep" in read_notes(folder)
-    except (OSError, ValueError, Error):
-        return False
-
-
-def _publish(case: StoredCase, destination: Path) -> None:
-    """The case arrives whole. It replaces only one that a sweep wrote."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".nnferry-", dir=destination.parent) as staging:
-        write_case(case, Path(staging, "new"))
-        if destination.exists() or destination.is_symlink():
-            if not _is_swept(destination):
-                raise Error(f"{destination} exists, and is not a case that a sweep wrote")
-            destination.rename(Path(staging, "old"))
-        Path(staging, "new").rename(destination)
+def _judged(op: str, seed: int, index: int, judges: list[Worker]) -> list[Judged]:
+    """The first is the one that counts."""
+    model, inputs = draw(op, seed, index)
+    found = _judged_graph(model, inputs, judges) if op == GRAPHS else [_judged_node(model, inputs, judges)]
+    for kind, reason, case in found:
+        if case is not None:
+            case.notes |= {"operator": op, "sweep": {"seed": seed, "index": index, "judges": kind, "reason": reason}}
+            declare_ranks(case)
+    return found
 
 
 def _indices(counts: collections.Counter[str], count: int) -> Iterator[int]:
@@ -133,8 +124,11 @@ def sweep(
     seed: int = 0,
     timeout: float = 60,
     apart: str | PathLike[str] | None = None,
+    graphs: bool = False,
 ) -> list[Outcome]:
     """Writes `count` cases for each operator, as far as the judges agree on any, to `out/NAME`.
+
+    With `graphs`, it writes `count` graphs instead.
 
     Up to as many of each other kind go to `apart/KIND/NAME`. Returns each case that was drawn, with one of KINDS.
     """
@@ -142,6 +136,7 @@ def sweep(
     ops = list(dict.fromkeys(as_list(ops))) or known
     if unknown := [op for op in ops if op not in known]:
         raise Error(f"{unknown[0]} is not an operator of ONNX's default domain with a deterministic answer")
+    ops = [GRAPHS] if graphs else ops
     folders = {} if apart is None else {kind: Path(apart, kind) for kind in KINDS}
     folders["agreed"] = Path(out)
     Path(out).mkdir(parents=True, exist_ok=True)
@@ -151,11 +146,14 @@ def sweep(
         Worker("nnferry.cases.judges", "reference", timeout=timeout) as second,
     ):
         for op in ops:
-            counts = collections.Counter[str]()
+            counts, written = collections.Counter[str](), collections.Counter[str]()
             for index in _indices(counts, count):
-                kind, reason, case = _judged(op, seed, index, [first, second])
-                counts[kind] += 1
-                outcomes.append(Outcome(f"test_{op.lower()}_{seed}_{index:04}", op, kind, reason))
-                if case is not None and kind in folders and counts[kind] <= count:
-                    _publish(case, folders[kind] / outcomes[-1].name)
+                found = _judged(op, seed, index, [first, second])
+                counts[found[0][0]] += 1
+                name = f"test_{'graph' if graphs else op.lower()}_{seed}_{index:04}"
+                outcomes.append(Outcome(name, op, *found[0][:2]))
+                for kind, _, case in found:
+                    written[kind] += 1
+                    if case is not None and kind in folders and written[kind] <= count:
+                        publish(case, folders[kind] / name)
     return outcomes

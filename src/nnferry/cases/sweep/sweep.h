@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-/// Seeded, valid test cases of one node each. They have no answers yet: the judges in `nnferry.cases` give those.
+/// Seeded, valid test cases of one node or of a small graph. They have no answers yet: the judges in `nnferry.cases`
+/// give those.
 namespace nnferry::cases::sweep {
 
 /// The operators that cases can be drawn for, sorted: those of the default domain that have a deterministic answer.
@@ -19,5 +20,9 @@ struct DrawnCase {
 
 /// The same arguments give the same bytes, on every platform. Throws if `op` is not one of `operators()`.
 DrawnCase draw_case(const std::string& op, std::uint64_t seed, std::uint64_t index);
+
+/// A graph of 5 to 60 nodes, with data sets in which its free sizes are 0, 1 and more. Not every data set fits the
+/// graph: the judges tell which do.
+DrawnCase draw_graph(std::uint64_t seed, std::uint64_t index);
 
 }  // namespace nnferry::cases::sweep
