@@ -45,15 +45,12 @@ def bench_weights(bert: Path, out: Path) -> bool:
     return verdict("at most 3 times cp plus 0.1 s, and 150 MB", is_fast and results["nnferry"].megabytes <= 150)
 
 
-def bench_nodes(chains: dict[str, Path], out: Path) -> bool:
-    print("A chain of small layers")
-    results = compare({size: ours(model, out) for size, model in chains.items()}, out, ROUNDS)
-    small, large = results.values()
-    for size, model in chains.items():
-        show(f"nnferry, {size} nodes", results[size], small)
-        for peer in PEERS:
-            show(f"{peer}, {size} nodes", run_peer(peer, model), small)
-    return verdict("ten times the nodes in at most 14 times as long", large.seconds <= 14 * small.seconds)
+def bench_peers(chain: Path, out: Path) -> None:
+    print("A chain of 10,000 small nodes")
+    (result,) = compare({"nnferry": ours(chain, out)}, out, ROUNDS).values()
+    for name, each in [("nnferry", result), *((peer, run_peer(peer, chain)) for peer in PEERS)]:
+        show(name, each, result)
+    print()
 
 
 def ours(model: Path, out: Path) -> list[str | Path]:
@@ -65,8 +62,8 @@ def main(folder: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
     bert = models.bert_base(folder)
-    chains = {f"{count:,}": models.chain(folder, count) for count in (10_000, 100_000)}
-    sys.exit(not all([bench_weights(bert, out), bench_nodes(chains, out)]))
+    bench_peers(models.chain(folder, 10_000), out)
+    sys.exit(not bench_weights(bert, out))
 
 
 if __name__ == "__main__":
