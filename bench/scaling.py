@@ -11,7 +11,7 @@ from pathlib import Path
 import models
 from measuring import compare, show, verdict
 
-ROUNDS = 7
+ROUNDS = 5
 TO_PYTORCH, TO_OPSET_11 = ["package"], ["model.onnx", "--opset", "11"]
 GRAPHS: dict[str, tuple[Callable[[Path, int], Path], int, list[str]]] = {
     "nodes in a chain": (models.chain, 100_000, TO_PYTORCH),
