@@ -21,13 +21,15 @@ bool is_graph_file(const fs::path& path) {
   return extensions.contains(path.extension()) || name == "__model__";
 }
 
-const std::map<std::string, Options> kRoutes{
-    {"PyTorch", {}},
-    {"FlatPyTorch", {.flat = true}},
-    {"Opset11", {.to = Target::Onnx, .onnx = {.opset = 11}}},
-    {"SimplifiedFloat16", {.to = Target::Onnx, .onnx = {.simplify = true, .fp16 = true, .external_data = true}}},
-    {"Mxnet", {.to = Target::Mxnet}},
-};
+std::map<std::string, Options> routes() {
+  return {
+      {"PyTorch", {}},
+      {"FlatPyTorch", {.flat = true}},
+      {"Opset11", {.to = Target::Onnx, .onnx = {.opset = 11}}},
+      {"SimplifiedFloat16", {.to = Target::Onnx, .onnx = {.simplify = true, .fp16 = true, .external_data = true}}},
+      {"Mxnet", {.to = Target::Mxnet}},
+  };
+}
 
 class SharedModels : public testing::TestWithParam<std::pair<const std::string, Options>> {};
 
@@ -50,7 +52,7 @@ TEST_P(SharedModels, AreWrittenOrRefused) {
   for (const char* extension : {".onnx", ".pdmodel", ".json"}) EXPECT_TRUE(formats.contains(extension)) << extension;
 }
 
-INSTANTIATE_TEST_SUITE_P(Routes, SharedModels, testing::ValuesIn(kRoutes),
+INSTANTIATE_TEST_SUITE_P(Routes, SharedModels, testing::ValuesIn(routes()),
                          [](const auto& each) { return each.param.first; });
 
 }  // namespace

@@ -103,6 +103,21 @@ ROWS = {
         [*SMALL, (1, 2, 2)],
         [[Q, K, V, F([[[2, 0], [0, 0]]])]],
     ),
+    "masks that cancel": (
+        lambda q, k, v, a, b: attend(q, k, v, lambda s: s + a + b),
+        [*SMALL, (1, 1, 2), (1, 1, 2)],
+        [[Q, K, V, F([[[-1e9, 0]]]), F([[[1e9, 0]]])]],
+    ),
+    "a scale after a large mask": (
+        lambda q, k, v: attend(q, k, v, lambda s: (s + F([-1e7, -1e7])) * 0.3),
+        SMALL,
+        [[Q, K, V]],
+    ),
+    "a guard that hides NaN in the operands": (
+        lambda q, k, v: attend(op.Log(q), op.Sqrt(k), v, lambda s: s + F([[0, -np.inf], [0, 0]]), True),
+        SMALL,
+        [[F([[[1, -1], [1, 2]]]), abs(K), V], [abs(Q), F([[[1, -1], [1, 2]]]), V]],
+    ),
     "operands that broadcast the queries": (
         attend,
         FREE,
@@ -148,6 +163,7 @@ ROWS = {
     "NaN among sizes": (lambda x: op.Max(1.0, real_size(x) / real_size(x)), [("n",)], [[floats(0)], [floats(2)]]),
     "a maximum of too few": (pool("MaxPool"), [("n", 2, "h", "w")], IMAGES[:3]),
     "a maximum of nothing": (pool("MaxPool", pads=[1] * 4), [("n", 2, "h", "w")], IMAGES),
+    "a maximum of padding": (pool("MaxPool", pads=[0, 0, 1, 1]), [("n", 2, "h", "w")], IMAGES),
     "a maximum that leaves nothing": (pool("MaxPool", strides=[2, 2]), [("n", 2, "h", "w")], IMAGES[:3]),
     "an average of too few": (pool("AveragePool"), [("n", 2, "h", "w")], IMAGES[:3]),
     "an average that counts what is not there": (

@@ -91,7 +91,8 @@ Value* compact(Value* mask) {
 
 class Fusion {
  public:
-  Fusion(const Match& match, Maker& maker, Masks& masks) : m_(&match), b_(&maker), masks_(&masks) {}
+  Fusion(const Match& match, Maker& maker, Masks& masks, NanSources& nans)
+      : m_(&match), b_(&maker), masks_(&masks), nans_(&nans) {}
 
   Value* fuse() {
     const Match& m = *m_;
@@ -103,6 +104,7 @@ class Fusion {
     value_ = m["value"];
     if (!has_fitting_types(product)) return nullptr;
     scores_ = *product.output()->type.shape;
+    guards_operands_ = m["guard"] != nullptr && (nans_->may_reach(*query_) || nans_->may_reach(*key_));
     for (const Use& step : way | std::views::drop(1)) {
       if (!repeat_on_mask(step)) return nullptr;
     }
@@ -145,15 +147,19 @@ class Fusion {
     const Node& node = *step.node;
     Maker b = b_->as(node);
     if (const std::optional<double> factor = factor_on(node, step.slot)) {
+      int exponent = 0;
+      if (!mask_commutes_ && std::frexp(*factor, &exponent) != 0.5) return false;
       scale_ *= *factor;
       if (mask_ != nullptr) mask_ = b.op(node.op, {mask_, node.input(1 - step.slot)});
-    } else if (node.is("Add")) {
-      mask_ = mask_ != nullptr ? b.op("Add", {mask_, node.input(1 - step.slot)}) : node.input(1 - step.slot);
-    } else {
-      Value* tiled = for_each_image(step, b);
-      if (tiled == nullptr) return false;
-      mask_ = mask_ != nullptr ? b.op("Add", {mask_, tiled}) : tiled;
+      return true;
     }
+    // Beside a large term, the scores lose their last bits, or all of them. In another order they would not.
+    const Node& add = node.is("Add") ? node : *node.input(0)->producer();
+    mask_commutes_ = mask_commutes_ && masks_->commutes(*add.input(1 - step.slot));
+    if (mask_ != nullptr && !mask_commutes_) return false;
+    Value* term = node.is("Add") ? node.input(1 - step.slot) : for_each_image(step, b);
+    if (term == nullptr) return false;
+    mask_ = mask_ != nullptr ? b.op("Add", {mask_, term}) : term;
     return true;
   }
 
@@ -196,8 +202,8 @@ class Fusion {
     widens_key_ = columns != 1 && columns != keys && !keys.at_least(2) && keys != value_->type.shape->end()[-2];
     mask_widens_query_ = !fits_query(*mask_, 2);
     const std::optional<Masks::Triangle> triangle = masks_->triangle(*mask_);
-    is_causal_ = triangle && triangle->lower == 0 && triangle->upper == -kInfinity && fits_query(*mask_, 3) &&
-                 triangle->rows == scores_.end()[-2] && triangle->columns == keys;
+    is_causal_ = !guards_operands_ && triangle && triangle->lower == 0 && triangle->upper == -kInfinity &&
+                 fits_query(*mask_, 3) && triangle->rows == scores_.end()[-2] && triangle->columns == keys;
     if (is_causal_ || (!mask_widens_query_ && uniform_value(*mask_) == 0)) {
       mask_ = nullptr;
       mask_widens_query_ = false;
@@ -284,18 +290,26 @@ class Fusion {
     }
     if (rank() == 3) type.shape->insert(type.shape->begin(), 1);
     Value* result = b.op("nnferry::Attention", inputs, attributes, type);
-    return rank() == 3 ? b.op("Squeeze", {result, b.ints({0})}) : result;
+    if (rank() == 3) result = b.op("Squeeze", {result, b.ints({0})});
+    if (!guards_operands_) return result;
+    // The guard turns a row of NaN into zeros, which only values that are not finite turn into NaN again.
+    Value* values = m_->root().input(1);
+    Value* unweighted = b.op("ReduceSum", {b.op("Sub", {values, values}), b.ints({-2})});
+    return b.op("Where", {b.op("IsNaN", {result}), unweighted, result});
   }
 
   const Match* m_;
   Maker* b_;
   Masks* masks_;
+  NanSources* nans_;
   Value* query_ = nullptr;
   Value* key_ = nullptr;
   Value* value_ = nullptr;
   Value* mask_ = nullptr;
   Shape scores_;  ///< Before any mask.
   double scale_ = 1;
+  bool mask_commutes_ = true;
+  bool guards_operands_ = false;  ///< The source makes zeros of NaN that the queries or the keys may bring.
   bool is_causal_ = false;
   bool is_grouped_ = false;
   bool mask_widens_query_ = false;     ///< The mask may have more batch entries, heads or rows than the queries.
@@ -334,7 +348,9 @@ void add_attention_rules(Rules& rules) {
   const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0.0, "weights"}).as("guard");
   const Pattern weights = either({softmax, guarded});
   rules.add(op("MatMul", {either({weights, op("Cast", {weights})}), "value"}),
-            [masks = std::make_shared<Masks>()](const Match& m, Maker& b) { return Fusion(m, b, *masks).fuse(); });
+            [masks = std::make_shared<Masks>(), nans = std::make_shared<NanSources>()](const Match& m, Maker& b) {
+              return Fusion(m, b, *masks, *nans).fuse();
+            });
 }
 
 }  // namespace nnferry::idioms

@@ -251,6 +251,20 @@ bool Masks::stays_below_infinity(const Value& value) {
   return !range.may_be_nan && range.high < kInfinity;
 }
 
+bool Masks::commutes(const Value& value) {
+  constexpr double kSmall = 128;  // Its last bit in float32 is 2^-16.
+  const Range range = ranges_.of(value);
+  if (!range.may_be_nan && std::max(-range.low, range.high) <= kSmall) return true;
+  const auto hides_or_keeps = [](const Value* each) {
+    constexpr double kSwallowsAll = -1e30;
+    return each->constant &&
+           all_elements(*each->constant, [](std::int64_t, double x) { return x == 0 || x < kSwallowsAll; });
+  };
+  const Node* choice = value.producer();
+  return is(choice, "Where") ? hides_or_keeps(choice->input(1)) && hides_or_keeps(choice->input(2))
+                             : hides_or_keeps(&value);
+}
+
 bool Masks::leaves_every_row_open(const Value& value) {
   // The first element of each row is on or below the diagonal, however the parts are broadcast.
   if (lowest_visible(value) > -kInfinity) return true;
@@ -261,6 +275,34 @@ bool Masks::leaves_every_row_open(const Value& value) {
     is_open = (is_open && index % columns != 0) || each > -kInfinity;
     return is_open || (index + 1) % columns != 0;
   });
+}
+
+namespace {
+
+bool may_make_nan(const Node& node) {
+  if (node.is("Softmax")) {
+    return std::ranges::none_of(node.output()->uses(), [](const Use& use) { return use.node->is("IsNaN"); });
+  }
+  if (is_any(&node, {"Div", "Mod", "Pow"})) {
+    const std::optional<double> second = uniform_value(*node.input(1), true);
+    return !second || (node.is("Pow") ? *second < 0 || *second != std::trunc(*second) : *second == 0);
+  }
+  return !node.subgraphs().empty() || is_any(&node, {"nnferry::NanForHiddenRows", "LogSoftmax", "Log", "Sqrt",
+                                                     "Reciprocal", "Acos", "Acosh", "Asin", "Atanh"});
+}
+
+}  // namespace
+
+bool NanSources::may_reach(const Value& value) {
+  for (std::vector<const Value*> open{&value}; !has_found_ && !open.empty();) {
+    const Value* each = open.back();
+    open.pop_back();
+    if (each == nullptr || each->producer() == nullptr || !is_float(each->type.dtype) || !seen_.insert(each).second)
+      continue;
+    has_found_ = may_make_nan(*each->producer());
+    open.insert(open.end(), each->producer()->inputs().begin(), each->producer()->inputs().end());
+  }
+  return has_found_;
 }
 
 }  // namespace nnferry::idioms

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "nnferry/graph/graph.h"
 #include "nnferry/passes/ranges.h"
@@ -45,6 +46,8 @@ class Masks {
   bool leaves_every_row_open(const Value& value);
   /// Whether no element is plus infinity or NaN.
   bool stays_below_infinity(const Value& value);
+  /// Whether it rounds scores alike wherever it stands in a sum: it is small, or it hides keys and is 0 elsewhere.
+  bool commutes(const Value& value);
 
  private:
   std::optional<Triangle> derive_triangle(const Node& node, int depth);
@@ -53,6 +56,17 @@ class Masks {
 
   std::unordered_map<const Value*, std::optional<Triangle>> triangles_;
   Ranges ranges_;
+};
+
+/// Finds operators that make NaN of finite numbers, such as a logarithm.
+class NanSources {
+ public:
+  /// Whether one may lead to `value`. So that no node is visited twice, it says yes for all values after the first.
+  bool may_reach(const Value& value);
+
+ private:
+  std::unordered_set<const Value*> seen_;
+  bool has_found_ = false;
 };
 
 }  // namespace nnferry::idioms

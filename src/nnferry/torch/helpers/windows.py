@@ -170,7 +170,9 @@ def pool_pads(
         room = inner + pads[axis + rank] - (kernel[axis] - 1) * dilations[axis] - 1
         if room > -strides[axis] and (ceil or room < 0):
             last = (room + strides[axis] - 1) // strides[axis] * strides[axis]
-            result[axis + rank] += last - room - (strides[axis] if last >= inner else 0)
+            if ceil and last >= inner:
+                last -= strides[axis]
+            result[axis + rank] = max(pads[axis + rank] + last - room, -inner)
     return result
 
 
