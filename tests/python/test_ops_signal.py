@@ -21,6 +21,7 @@ CASES = [
     Case("STFT", [floats(2, 50, 1), N(7), floats(16)]),
     Case("STFT", [floats(2, 50, 1), N(3), None, N(9)], {"onesided": 0}),
     Case("STFT", [floats(2, 50), N(5), floats(20), N(20)], opset=17),
+    Case("STFT", [floats(1, 720, 1), N(160), floats(400)], opset=17),
     Case("STFT", [floats(1, 50, 2), N(7), None, N(16)], {"onesided": 0}),
     Case("HannWindow", [N(9)]),
     Case("HammingWindow", [N(10)], {"periodic": 0}),

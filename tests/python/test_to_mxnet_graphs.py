@@ -184,8 +184,7 @@ def test_a_tied_weight_is_stored_once():
         """m = ReduceMax <keepdims = 0> (x) k = Constant <value = float {0}> () c = Greater (m, k)
         y = If (c) <then_branch = a () => (float[n] r) { r = Neg (x) },
                     else_branch = b () => (float[n] s) { s = Neg (z) }>""",
-        """s = Shape (x) t = Shape (z) d = Sub (t, s) zero = Constant <value = int64[1] {0}> ()
-        p = Concat <axis = 0> (zero, d) y = Pad (x, p)""",
+        """s = Shape (x) t = Shape (z) d = Sub (t, s) p = Concat <axis = 0> (zero, d) y = Pad (x, p)""",
     ],
     ids=["branches", "pad"],
 )
@@ -203,7 +202,7 @@ def test_a_fixed_size_is_checked(loader, shape):
 
 
 def test_a_computed_bound_is_clamped_or_refused():
-    sizes = "s = Shape (x) zero = Constant <value = int64[1] {0}> () three = Constant <value = int64[1] {3}> ()"
+    sizes = "s = Shape (x) three = Constant <value = int64[1] {3}> ()"
     check(graph("float[n] x", f"{sizes} y = Slice (table, zero, s)", table=floats(4)), [floats(2)], [floats(7)])
     with pytest.raises(nnferry.Refusal, match="needs its bounds"):
         mxnet_backend.prepare(graph("float[n] x", f"{sizes} start = Sub (s, three) y = Slice (x, start, s)"))

@@ -28,6 +28,8 @@ _PRODUCTS = {
     "QAttention": _Product(((0, 6), (1, 7))),
     "DynamicQuantizeLSTM": _Product(((1, 9), (2, 11))),
 }
+_TRANSFORMS = {"DFT": (0,), "STFT": (0, 2)}
+"""With the positions of their real operands."""
 
 
 def _shifted(editor: Editor, name: str, to: int, output: str = "") -> str:
@@ -55,15 +57,28 @@ def _in_uint8(editor: Editor, node: onnx.NodeProto, product: _Product) -> None:
     _shifted(editor, node.output[0], TensorProto.INT8, result)
 
 
+def _in_float64(editor: Editor, node: onnx.NodeProto) -> None:
+    """In float32, the error of a transform grows with its length, unless that is a power of two."""
+    signal, result = node.input[0], node.output[0]
+    for slot, name in enumerate(node.input):
+        if name and slot in _TRANSFORMS[node.op_type]:
+            node.input[slot] = editor.op("Cast", name, to=TensorProto.DOUBLE)
+    node.output[0] = editor.fresh()
+    editor.add(node)
+    editor.op("CastLike", node.output[0], signal, output=result)
+
+
 def made_exact(model: onnx.ModelProto) -> onnx.ModelProto:
     """A model that means the same, and that ONNX Runtime computes alike on every CPU."""
-    if not any(node.op_type in _PRODUCTS or node.op_type == "MatMulNBits" for node in all_nodes(model)):
+    if {*_PRODUCTS, *_TRANSFORMS, "MatMulNBits"}.isdisjoint(node.op_type for node in all_nodes(model)):
         return model
     editor = Editor(model)
 
     def change(node: onnx.NodeProto) -> None:
         if node.op_type in _PRODUCTS:
             return _in_uint8(editor, node, _PRODUCTS[node.op_type])
+        if node.op_type in _TRANSFORMS:
+            return _in_float64(editor, node)
         for attribute in node.attribute if node.op_type == "MatMulNBits" else ():
             if attribute.name == "accuracy_level":
                 attribute.i = 0  # It only allows the activations to be rounded.
