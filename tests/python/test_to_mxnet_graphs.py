@@ -1,5 +1,7 @@
 """Graphs in MXNet: free sizes, control flow, the interface, and the neighbours on which its oneDNN back end fails."""
 
+import contextlib
+import itertools
 import os
 import random
 from pathlib import Path
@@ -28,6 +30,10 @@ SEQUENCES = {
     "join the free sizes": "m = Mul (n, t) s = Concat <axis = 0> (m, rest) y = Reshape (x, s)",
     "join and split": "m = Mul (n, t) s = Concat <axis = 0> (m, rest) f = Reshape (x, s) "
     "b = Concat <axis = 0> (t, n, rest) y = Reshape (f, b)",
+    "a free size after a split": "s = Concat <axis = 0> (n, t, two, rest) f = Reshape (x, s) "
+    "p = Transpose <perm = [0, 2, 1, 3]> (f) b = Concat <axis = 0> (n, one, two, t, rest) y = Reshape (p, b)",
+    "split the first axis": "m = Add (n, n) s = Concat <axis = 0> (m, t, rest) f = Reshape (x, s) "
+    "b = Concat <axis = 0> (n, two, t, rest) y = Reshape (f, b)",
     "class token": "s = Concat <axis = 0> (n, one, one) c = Expand (token, s) y = Concat <axis = 1> (c, x)",
     "position table": "p = Slice (table, zero, t, zero) y = Add (x, p)",
     "position ids": "l = Squeeze (t) r = Range (i0, l, i1) p = Gather (table, r) y = Add (x, p)",
@@ -199,6 +205,20 @@ def test_a_fixed_size_is_checked(loader, shape):
     prepared = check(graph("float[n, 3, 4] x", "y = Relu (x)"), [floats(2, 3, 4)])
     with pytest.raises(mxnet_backend.MxnetError):
         mxnet_backend.run_checkpoint(prepared.prefix, {"x": floats(*shape)}, loader)
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -2])
+def test_a_slice_of_a_free_size_is_right_or_does_not_bind(step):
+    bounds, passed = (-(2**62), -3, -1, 0, 1, 3, 2**62), 0
+    body = "s = Slice (x, a, b, zero, c) k = Greater (s, fill) y = Where (k, s, fill)"
+    for start, end in itertools.product(bounds, bounds):
+        model = graph("float[n] x", body, a=ints(start), b=ints(end), c=ints(step), fill=np.float32(-9))
+        for x in map(floats, (1, 2, 4, 7)):
+            with contextlib.suppress(nnferry.Refusal):
+                (y,) = mxnet_backend.prepare(model).run([x])
+                np.testing.assert_array_equal(y, x[start:end:step], strict=True)
+                passed += 1
+    assert passed >= 40
 
 
 def test_a_computed_bound_is_clamped_or_refused():

@@ -22,6 +22,7 @@ def start(model: onnx.ModelProto, folder: Path | None = None, threads: int = 0, 
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = False  # It would keep what the largest run took.
+    options.enable_mem_reuse = False  # It takes sizes of one name to be equal.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if folder is not None:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))

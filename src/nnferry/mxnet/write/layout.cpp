@@ -15,7 +15,7 @@ constexpr std::int64_t kMostAxes = 6;  ///< Of `transpose`, and of whatever oneD
 bool is_free(const Dim& size) { return !size.is_static(); }
 
 /// Reshape's codes for a shape with several free sizes. A cursor runs over the input's sizes: 0 copies one, -3 joins
-/// two, and -4 splits one. -1 may stand once for what is left.
+/// two, and -4 splits one. -1 may stand once for what is left, but not after a split: MXNet then sets another axis.
 std::optional<Ints> reshape_codes(const Shape& from, const Shape& to, std::optional<std::size_t> rest) {
   Ints codes;
   for (std::size_t axis = 0, cursor = 0; axis < to.size(); ++axis, ++cursor) {
@@ -28,7 +28,7 @@ std::optional<Ints> reshape_codes(const Shape& from, const Shape& to, std::optio
       ++cursor;
     } else if (cursor < from.size() && has_next && size * to[axis + 1] == from[cursor]) {
       codes.insert(codes.end(), {-4, size.value().value_or(-1), to[++axis].value().value_or(-1)});
-    } else if (is_free(size) && rest.value_or(axis) != axis) {
+    } else if (is_free(size) && (rest.value_or(axis) != axis || codes.size() != axis)) {
       return std::nullopt;
     } else {
       if (is_free(size)) rest = axis;

@@ -24,6 +24,24 @@ std::string bound(std::int64_t number) {
   return number >= kBeyond || number <= -kBeyond ? "None" : std::to_string(number);
 }
 
+/// Crops what the bounds leave out at any size, and moves them to match. Where nothing is left, `slice_axis` then fails
+/// to bind, while `slice` would give a size that MXNet takes as unknown.
+Sym crop_to_bounds(const Sym& x, std::int64_t axis, std::int64_t& start, std::int64_t& end, std::int64_t step) {
+  start = std::clamp(start, -kBeyond, kBeyond);
+  const bool is_open = end >= kBeyond || end <= -kBeyond;
+  const bool is_from_edge = step > 0 ? start == -kBeyond || start == 0 : start == kBeyond || start == -1;
+  if (!is_open && !is_from_edge && (start < 0) == (step > 0) && (end < 0) != (step > 0))
+    throw UnknownSize("whether its slice is empty depends on a free size");
+  if (!is_open && (start < 0) == (end < 0) && (step > 0 ? start >= end : start <= end))
+    fail("MXNet has no empty tensors");
+  const std::int64_t front = step > 0 ? std::max<std::int64_t>(start, 0) : (end >= 0 ? end + 1 : 0);
+  const std::int64_t back = step > 0 && end < 0 ? -end : 0;
+  if (start > -kBeyond && start < kBeyond) start += start >= 0 ? -front : back;
+  if (!is_open && step > 0) end = end < 0 ? kBeyond : end - front;
+  if (step < 0 && end >= 0) end = -kBeyond;
+  return crop(x, axis, front, back);
+}
+
 /// Only `slice` clamps its bounds to a free size.
 Sym slice_free_axis(const Sym& x, std::int64_t axis, std::int64_t start, std::int64_t end, std::int64_t step) {
   constexpr std::int64_t kMostAxes = 5;
@@ -38,8 +56,9 @@ Sym slice_free_axis(const Sym& x, std::int64_t axis, std::int64_t start, std::in
   // Going backwards, MXNet does not clamp a start that lies before the first element.
   if (step < 0 && start < -1) throw UnknownSize("where it starts going backwards depends on a free size");
   const Dim size = x.net->symbols().apply("slice", {x.size(axis), start, end, step}, true);
+  const Sym cropped = crop_to_bounds(x, axis, start, end, step);
   // oneDNN does not clamp the start, and can fail on a slice of the channels. It leaves float64 alone.
-  const Sym plain = step == 1 && x.dtype == DType::Float32 ? cast(x, DType::Float64) : x;
+  const Sym plain = step == 1 && x.dtype == DType::Float32 ? cast(cropped, DType::Float64) : cropped;
   const Settings settings{
       {"begin", tuple(start)}, {"end", tuple(end)}, {"step", tuple(std::clamp(step, 1 - kBeyond, kBeyond - 1))}};
   return cast(x.net->apply("slice", {plain}, settings, plain.dtype, resized(x, axis, size)), x.dtype);
