@@ -24,6 +24,14 @@ std::string bound(std::int64_t number) {
   return number >= kBeyond || number <= -kBeyond ? "None" : std::to_string(number);
 }
 
+/// `x`, which binds only if its first `head` and its last `tail` elements overlap: together they are longer than it.
+Sym if_ends_overlap(const Sym& x, std::int64_t axis, std::int64_t head, std::int64_t tail) {
+  const Sym ends = crop(concat({slice(x, axis, 0, head, 1), slice(x, axis, -tail, kEnd, 1)}, axis), axis, 1, 0);
+  const Settings settings{{"axes", Ints{axis}}};
+  const Sym ruler = x.net->apply("slice_like", {ends, x}, settings, x.dtype, x.shape);
+  return x.net->apply("slice_like", {x, ruler}, settings, x.dtype, x.shape);
+}
+
 /// Crops what the bounds leave out at any size, and moves them to match. Where nothing is left, `slice_axis` then fails
 /// to bind, while `slice` would give a size that MXNet takes as unknown.
 Sym crop_to_bounds(const Sym& x, std::int64_t axis, std::int64_t& start, std::int64_t& end, std::int64_t step) {
@@ -31,7 +39,7 @@ Sym crop_to_bounds(const Sym& x, std::int64_t axis, std::int64_t& start, std::in
   const bool is_open = end >= kBeyond || end <= -kBeyond;
   const bool is_from_edge = step > 0 ? start == -kBeyond || start == 0 : start == kBeyond || start == -1;
   if (!is_open && !is_from_edge && (start < 0) == (step > 0) && (end < 0) != (step > 0))
-    throw UnknownSize("whether its slice is empty depends on a free size");
+    return step > 0 ? if_ends_overlap(x, axis, end, -start) : if_ends_overlap(x, axis, start + 1, -end - 1);
   if (!is_open && (start < 0) == (end < 0) && (step > 0 ? start >= end : start <= end))
     fail("MXNet has no empty tensors");
   const std::int64_t front = step > 0 ? std::max<std::int64_t>(start, 0) : (end >= 0 ? end + 1 : 0);
