@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from nnferry.cases.comparing import difference, plain, tolerances
-from nnferry.cases.worker import describe
+from nnferry.cases.worker import Lost, Worker, describe
 from nnferry.errors import Error
 from nnferry.judge.disturbing import disturbed, fresh_noise
 from nnferry.judge.noise import nudged
@@ -21,6 +21,14 @@ Verdict = list[list[Any]] | str
 _TRIALS = 4
 _STEP = 2.0**-21
 """The sums in a drawn graph are short."""
+
+
+def verdict_of(judge: Worker) -> Any:
+    """On its last job. If its process died or hung, that is the reason why there is no answer."""
+    try:
+        return judge.result()
+    except Lost as lost:
+        return str(lost)
 
 
 def _has_type(value: Any, declared: onnx.TypeProto) -> bool:

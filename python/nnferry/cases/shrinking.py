@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from nnferry.cases.judges import verdict_of
 from nnferry.cases.layout import StoredCase, declare_ranks
-from nnferry.cases.worker import Lost, Worker
+from nnferry.cases.worker import Worker
 from nnferry.judge.editing import copy_of, uses
 from nnferry.protos import fed_inputs
 
@@ -52,10 +53,7 @@ class _Shrinker:
     def _answers(self, model: onnx.ModelProto, sets: list[Feeds], is_graph: bool) -> list[tuple[list[Any], Any]]:
         inputs = [[feeds[each.name] for each in fed_inputs(model)] for feeds in sets]
         self._judge.submit(model.SerializeToString(), inputs, is_graph)
-        try:
-            answers = self._judge.result()
-        except Lost:
-            return []
+        answers = verdict_of(self._judge)
         pairs = [] if isinstance(answers, str) else zip(inputs, answers, strict=True)
         return [(values, answer) for values, answer in pairs if not isinstance(answer, str)]
 

@@ -10,9 +10,9 @@ import onnx
 
 from nnferry import _native
 from nnferry.cases.comparing import difference, tolerances
-from nnferry.cases.judges import Verdict
+from nnferry.cases.judges import Verdict, verdict_of
 from nnferry.cases.layout import GRAPHS, Outcome, StoredCase, declare_ranks, decode, publish
-from nnferry.cases.worker import Lost, Worker
+from nnferry.cases.worker import Worker
 from nnferry.errors import Error
 from nnferry.files import as_list
 from nnferry.judge.editing import copy_of
@@ -45,18 +45,11 @@ def draw(op: str, seed: int, index: int) -> tuple[onnx.ModelProto, list[list[Any
     ]
 
 
-def _verdict(judge: Worker) -> Any:
-    try:
-        return judge.result()
-    except Lost as lost:
-        return str(lost)
-
-
 def _judged_graph(model: onnx.ModelProto, inputs: list[list[Any]], judges: list[Worker]) -> list[Judged]:
     """Not every data set fits a drawn graph, so each is judged alone. Gives a case for each kind that there is."""
     for judge in judges:
         judge.submit(model.SerializeToString(), inputs, True)
-    verdicts = [[each] * len(inputs) if isinstance(each, str) else each for each in map(_verdict, judges)]
+    verdicts = [[each] * len(inputs) if isinstance(each, str) else each for each in map(verdict_of, judges)]
     kinds: dict[str, tuple[str, list[Any]]] = {}
     for values, first, second in zip(inputs, *verdicts, strict=True):
         # The reference evaluator alone is not trusted with a graph: it takes sizes that do not fit.
@@ -87,7 +80,7 @@ def _agreement(first: Verdict, second: Verdict, limits: dict[str, float]) -> tup
 def _judged_node(model: onnx.ModelProto, inputs: list[list[Any]], judges: list[Worker]) -> Judged:
     for judge in judges:
         judge.submit(model.SerializeToString(), inputs)
-    first, second = map(_verdict, judges)
+    first, second = map(verdict_of, judges)
     answers = second if isinstance(first, str) else first
     if isinstance(answers, str):
         return "unjudged", f"ONNX Runtime: {first}; the reference evaluator: {second}", None

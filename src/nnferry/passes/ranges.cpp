@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <span>
 
 #include "nnferry/graph/element.h"
 #include "nnferry/graph/limits.h"

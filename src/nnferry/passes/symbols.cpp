@@ -115,7 +115,8 @@ std::optional<std::vector<Dim>> track_output(Node& node, std::size_t slot, const
 /// A Dim is an integer of any size, but an element is one of its type.
 void wrap_elements(Value& output, Symbols& symbols) {
   const bool is_narrow = output.type.dtype == DType::Int32;
-  const bool may_wrap = Ranges().may_wrap(*output.producer());
+  const bool may_wrap =
+      !std::ranges::all_of(*output.elements, &Dim::is_static) && Ranges().may_wrap(*output.producer());
   for (Dim& element : *output.elements) {
     if (element.is_static()) {
       if (is_narrow) element = static_cast<std::int32_t>(*element.value());

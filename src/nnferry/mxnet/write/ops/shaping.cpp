@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "nnferry/graph/element.h"
 #include "nnferry/mxnet/write/op.h"
 #include "nnferry/passes/rearrange.h"
 
