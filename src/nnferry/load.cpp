@@ -16,10 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
-std::string head_of(const fs::path& path) {
-  const Bytes bytes = file_bytes(path);
-  return slice_bytes(bytes, 0, std::min<std::int64_t>(bytes->size(), 4096))->read_all();
-}
+std::string head_of(const fs::path& path) { return file_head(path, 4096); }
 
 /// What people have in hand when they think that they have a model.
 std::optional<std::string_view> name_impostor(std::string_view head) {
@@ -29,7 +26,7 @@ std::optional<std::string_view> name_impostor(std::string_view head) {
     std::string_view what;
   };
   constexpr auto kMagics = std::to_array<Magic>({
-      {0, "version https://git-lfs", "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"},
+      {0, kLfsPointer, "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"},
       {0, "\x80\x02\x8a\x0a", "a PyTorch checkpoint, which holds no graph; export the model to ONNX first"},
       {0, "PK\x03\x04", "a zip archive; unpack it first"},
       {0, "\x1f\x8b", "a gzip archive; unpack it first"},

@@ -121,4 +121,9 @@ void File::close() {
 
 Bytes file_bytes(const std::filesystem::path& path) { return std::make_shared<FileBytes>(path); }
 
+std::string file_head(const std::filesystem::path& path, std::int64_t size) {
+  const Bytes bytes = file_bytes(path);
+  return slice_bytes(bytes, 0, std::min(bytes->size(), size))->read_all();
+}
+
 }  // namespace nnferry

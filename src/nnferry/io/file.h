@@ -44,5 +44,10 @@ class File {
 
 /// The contents of a file, which stay on disk. It is open only during a read, so a model may have thousands.
 Bytes file_bytes(const std::filesystem::path& path);
+/// The first `size` bytes of a file, or all of a shorter one.
+std::string file_head(const std::filesystem::path& path, std::int64_t size);
+
+/// How the text starts that Git leaves in place of a large file which it has not fetched.
+inline constexpr std::string_view kLfsPointer = "version https://git-lfs";
 
 }  // namespace nnferry

@@ -4,10 +4,32 @@
 #include <system_error>
 
 #include "nnferry/graph/error.h"
+#include "nnferry/io/file.h"
 
 namespace nnferry {
+namespace {
 
 namespace fs = std::filesystem;
+
+bool is_inside(const fs::path& folder, const fs::path& file) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+/// Whether `link` is a snapshot's entry in Hugging Face's cache, and `file` the blob that it stands for. Such an entry
+/// leads to `REPOSITORY/blobs/HASH`, and that may lead on to `blobs/XX/HASH` beside the repository.
+bool is_cached_blob(const fs::path& link, const fs::path& file) {
+  std::error_code error;
+  const fs::path target = link.parent_path() / fs::read_symlink(link, error);
+  if (error) return false;
+  const fs::path blobs = fs::canonical(target.parent_path(), error);
+  const fs::path repository = blobs.parent_path();
+  if (error || blobs.filename() != "blobs" || !is_inside(repository / "snapshots", link)) return false;
+  const std::string shard = file.parent_path().filename();
+  const bool is_shard = shard.size() == 2 && shard.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return file.parent_path() == blobs || (is_shard && file.parent_path() == repository.parent_path() / "blobs" / shard);
+}
+
+}  // namespace
 
 fs::path sibling_file(const fs::path& model, const std::string& name, std::string_view what) {
   const auto refuse = [&] { fail("its {} {} lies outside the model's folder", what, printable(name)); };
@@ -22,8 +44,9 @@ fs::path sibling_file(const fs::path& model, const std::string& name, std::strin
   if (error) file = fs::canonical(linked_folder / relative, error);
   if (error) fail("its {} file {} is missing", what, printable((folder / relative).native()));
 
-  const auto holds = [&](const fs::path& root) { return std::ranges::mismatch(root, file).in1 == root.end(); };
-  if (!holds(folder) && !holds(linked_folder)) refuse();
+  if (!is_inside(folder, file) && !is_inside(linked_folder, file) && !is_cached_blob(folder / relative, file)) refuse();
+  if (file_head(file, std::ssize(kLfsPointer)) == kLfsPointer)
+    fail("its {} file {} is a Git LFS pointer; fetch the file itself with `git lfs pull`", what, printable(name));
   return file;
 }
 

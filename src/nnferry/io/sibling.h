@@ -6,9 +6,9 @@
 
 namespace nnferry {
 
-/// The file that the model file `model` refers to by `name`. Throws, calling it `what`, if it is missing or lies
-/// outside the model's folder. Where the model is itself a link, as in Hugging Face's cache, the file may be a
-/// link into the same folder as the model.
+/// The file that the model file `model` refers to by `name`. Throws, calling it `what`, if it is missing, is a Git LFS
+/// pointer, or lies outside the model's folder. Two kinds of link may lead out of that: one into the same folder as the
+/// model's own link, and one from a snapshot in Hugging Face's cache to that cache's blobs.
 std::filesystem::path sibling_file(const std::filesystem::path& model, const std::string& name, std::string_view what);
 
 }  // namespace nnferry

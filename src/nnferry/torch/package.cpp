@@ -15,9 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 bool head_holds(const fs::path& path, std::string_view mark) {
-  if (!fs::is_regular_file(path)) return false;
-  const Bytes bytes = file_bytes(path);
-  return slice_bytes(bytes, 0, std::min<std::int64_t>(bytes->size(), 1024))->read_all().find(mark) != std::string::npos;
+  return fs::is_regular_file(path) && file_head(path, 1024).find(mark) != std::string::npos;
 }
 
 /// Users edit the code and save new weights, so either mark will do.

@@ -14,8 +14,7 @@ namespace fs = std::filesystem;
 
 std::string head_of(const fs::path& path, std::int64_t size) {
   try {
-    const Bytes bytes = file_bytes(path);
-    return slice_bytes(bytes, 0, std::min(bytes->size(), size))->read_all();
+    return file_head(path, size);
   } catch (const Error&) {
     return {};
   }
