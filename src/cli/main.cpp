@@ -133,6 +133,10 @@ void run_convert(const std::string& source, const std::string& out, Options opti
     line.reset();
     fmt::print(stderr, "note: {}\n", note);
   };
+  options.on_summary = [&](const std::string& summary) {
+    line.reset();
+    fmt::print("{}\n", summary);
+  };
   bool is_writing = false;
   options.on_progress = [&](const Progress& progress) {
     if (pending_signal != 0) fail("interrupted");

@@ -122,6 +122,8 @@ void convert_to_torch(const fs::path& source, const fs::path& out, const Options
     options.on_note(fmt::format("{} was not as nnferry wrote it, and is kept as {}", backup.stem().native(),
                                 printable(backup.native())));
   }
+  if (options.on_summary)
+    options.on_summary(fmt::format("{}: {}", printable(out.native()), pytorch::summarize(program)));
 }
 
 void convert_to_onnx(const fs::path& source, const fs::path& out, const Options& options) {

@@ -72,6 +72,8 @@ struct Options {
   std::function<void(const Progress&)> on_progress;
   /// Is told what the user should know of a conversion that succeeded, such as the name of a backup.
   std::function<void(const std::string&)> on_note;
+  /// Is given one line on a package that was written: how much of it trains, and how much is fixed.
+  std::function<void(const std::string&)> on_summary;
 };
 
 /// Converts the model in the file or folder `source`. If this throws, `out` is as it was.

@@ -55,7 +55,7 @@ std::vector<Problem> rewrite_nodes(Model& model, const OnnxOptions& options) {
   Diagnostics diagnostics;
   retarget(model, {.opset = opset, .allow_lossy_casts = options.allow_lossy_casts, .simplify = options.simplify},
            diagnostics);
-  if (diagnostics.empty() && options.fp16) convert_to_float16(*model.graph, opset);
+  if (diagnostics.empty() && options.fp16) convert_to_float16(model, opset);
   return diagnostics.problems();
 }
 

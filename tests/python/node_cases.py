@@ -56,6 +56,27 @@ def with_constants(model, inputs):
     return changed, left
 
 
+def float32_samples():
+    """Of the cases whose only floats are float32, one for each operator, set of attributes and set of input types.
+
+    Each comes with its name and its inputs, once as it is and once with constants.
+    """
+    seen = set()
+    for name, case in load_cases().items():
+        inputs, outputs = ([as_array(value) for value in values] for values in case.data_sets[0])
+        types = tuple(str(getattr(value, "dtype", "")) for value in (*inputs, *outputs))
+        node = case.model.graph.node[0]
+        words = tuple((each.name, each.s) for each in node.attribute)
+        kind = node.op_type, words, types, np.ndim(inputs[0]) if types[0] and inputs else 0
+        is_other = any(re.search("float(?!32)|complex", each) for each in types)
+        if is_other or "_expanded" in name or node.op_type in ("Gradient", "ImageDecoder") or kind in seen:
+            continue
+        seen.add(kind)
+        yield name, case.model, inputs
+        if len(inputs) > 1:
+            yield f"{name} with constants", *with_constants(case.model, inputs)
+
+
 def assert_matches(actual, expected, rtol, atol):
     expected = as_array(expected)
     if isinstance(expected, list):

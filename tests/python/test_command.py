@@ -56,7 +56,12 @@ def test_output_is_reproducible(source, tmp_path):
     convert(source, "-o", tmp_path / "a")
     nnferry.export(source, tmp_path / "deep" / "b", to="torch")
     assert snapshot(tmp_path / "a") == snapshot(tmp_path / "deep" / "b")
-    assert sorted(map(str, snapshot(tmp_path / "a"))) == ["__init__.py", "model.py", "weights.safetensors"]
+    assert sorted(map(str, snapshot(tmp_path / "a"))) == [
+        "__init__.py",
+        "model.py",
+        "storage.py",
+        "weights.safetensors",
+    ]
 
 
 def save_external(path):
@@ -248,7 +253,7 @@ def test_force_replaces_only_our_files(source, out, tmp_path):
     onnx.save(small_model(), source)
     assert_fails(tmp_path, "--force", source, "-o", out)
     convert(source, "-o", out, "--force")
-    assert sorted(os.listdir(out)) == ["__init__.py", "model.py", "train.py", "weights.safetensors"]
+    assert sorted(os.listdir(out)) == ["__init__.py", "model.py", "storage.py", "train.py", "weights.safetensors"]
     assert_same(run_module(import_package(out).load(), X), run_onnxruntime(source, X))
 
     (out / "ops.py").write_text("mine")
@@ -256,6 +261,8 @@ def test_force_replaces_only_our_files(source, out, tmp_path):
     onnx.save(small_model(GRAPH.replace("Relu", "Hardmax")), source)
     assert_fails(tmp_path, "ops.py is not nnferry's", source, "-o", out, "--force")
     assert (out / "ops.py").read_text() == (out / "train.py").read_text() == "mine"
+    (out / "storage.py").write_text("mine")
+    assert_fails(tmp_path, "storage.py is not nnferry's", source, "-o", out, "--force")
 
 
 def test_force_spares_other_folders_and_the_source(source, out, tmp_path):

@@ -63,14 +63,14 @@ def test_force_keeps_what_was_changed(sources, name, tmp_path):
         result = run_command("convert", sources[0], "-o", out, "--force")
         assert (result.returncode, (out / backup).read_bytes()) == (0, edited)
         assert re.fullmatch(rf"note: {name} was not as nnferry wrote it, and is kept as .*/{backup}\n", result.stderr)
-    assert len(os.listdir(out)) == 5
+    assert len(os.listdir(out)) == 6
 
 
 def test_force_keeps_nothing_that_was_only_copied(sources, tmp_path):
     nnferry.export(sources[0], tmp_path / "first")
     out = shutil.copytree(tmp_path / "first", tmp_path / "out", copy_function=shutil.copyfile)
     assert run_command("convert", sources[1], "-o", out, "--force").stderr == ""
-    assert sorted(os.listdir(out)) == ["__init__.py", "model.py", "weights.safetensors"]
+    assert sorted(os.listdir(out)) == ["__init__.py", "model.py", "storage.py", "weights.safetensors"]
 
 
 def test_a_released_package_is_verified_and_replaced(tmp_path):
@@ -107,6 +107,7 @@ def test_new_files_are_on_the_disk_before_the_old_ones_go(sources, target, tmp_p
     options = ["-o", tmp_path / "out", "--force", "--to", *target]
     run_command("convert", sources[0], *options)
     calls = run_command("convert", sources[1], *options, env={"LD_PRELOAD": str(spy)}).stdout.splitlines()
+    calls = [call for call in calls if call.startswith(("sync ", "move "))]
     first_move = next(number for number, call in enumerate(calls) if call.startswith("move"))
     staged = {call.removeprefix("move ") for call in calls if call.startswith("move") and "/new/" in call}
     assert staged == {call.removeprefix("sync ") for call in calls[:first_move]}

@@ -1,5 +1,7 @@
 """Whole small graphs: control flow, functions, arithmetic on sizes, and odd ways to write inputs and outputs."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -257,7 +259,7 @@ def test_folding_does_not_inflate(tmp_path):
             e = Expand (one, s) y = Add (e, x) }"""
     )
     package = check(model, tmp_path, [floats(1)])
-    assert sum(tensor.numel() for tensor in package.load().state_dict().values()) == 1
+    assert sum(path.stat().st_size for path in Path(package.__file__).parent.glob("*.safetensors")) < 1000
 
 
 def test_spelled_out_log_softmax_is_one_call(tmp_path):

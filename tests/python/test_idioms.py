@@ -455,7 +455,7 @@ def filled(x, first, second):
 
 
 LEFT = {
-    "a fill and its opposite": (lambda x: filled(x, 0.0, 0.0), ROWS, "where(", 1),
+    "a fill and its opposite": (lambda x: filled(x, 0.0, 0.0), ROWS, "masked_fill(", 1),
     "fills that leave a gap": (lambda x: filled(x, 0.0, 1.0), ROWS, "where(", 2),
     "transposes that cancel": (lambda x: op.Neg(x.permute(1, 2, 0).permute(2, 0, 1)), ROWS, ".permute(", 0),
     "transposes that add up": (lambda x: x.permute(1, 2, 0).permute(1, 2, 0), ROWS, ".permute(", 1),

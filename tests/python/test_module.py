@@ -71,9 +71,9 @@ def test_weights_are_told_from_constants(nodes, constant, is_weight, place, tmp_
 
 def test_weights_inside_branches_and_functions_are_stored_once(tmp_path):
     function = """<domain: "test", opset_import: ["": 21]>
-        Scale (v) => (r) { w = Constant <value = float[4] {1, 2, 3, 5}> ()  r = Mul (v, w) }"""
+        Scale (v) => (r) { w = Constant <value = float[4] {1.1, 2.3, 3.7, 5.2}> ()  r = Mul (v, w) }"""
     graph = """g (float[n, 4] x, bool c) => (y) {
-        y = If (c) <then_branch = a () => (p) <float[4] b = {4, 2, 1, 7}> { p = Add (x, b) },
+        y = If (c) <then_branch = a () => (p) <float[4] b = {4.1, 2.2, 1.3, 7.4}> { p = Add (x, b) },
                     else_branch = e () => (q) { t = test.Scale (x)  q = test.Scale (t) }> }"""
     package = check(parse(graph, functions=function), tmp_path, [*X, np.array(True)], [*X, np.array(False)])
     assert len(list(package.load().parameters())) == len(stored(package)) == 2
@@ -173,7 +173,7 @@ def test_names_and_strings_from_a_model_stay_text(tmp_path, names, text):
     package = convert(with_weights(helper.make_model(graph), **{w: floats(4), label: strings}), tmp_path)
     assert_same(run_module(package.load(), X), [X[0] + floats(4), strings, ints(2, 4)])
     assert source_of(package).isascii()
-    assert [type(each) for each in ast.parse(source_of(package)).body[-2:]] == [ast.ClassDef, ast.FunctionDef]
+    assert [type(each) for each in ast.parse(source_of(package)).body[-3:]] == [ast.ClassDef, *[ast.FunctionDef] * 2]
 
 
 def test_every_attribute_of_a_module_is_avoided(tmp_path):

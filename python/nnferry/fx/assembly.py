@@ -65,7 +65,7 @@ def _nest(flat: nn.Module, paths: dict[str, str]) -> nn.Module:
                 owner.add_module(part, nn.Module())
             owner = getattr(owner, part)
         if name in flat._buffers:
-            owner.register_buffer(last, getattr(flat, name))
+            owner.register_buffer(last, getattr(flat, name), name not in flat._non_persistent_buffers_set)
         else:
             setattr(owner, last, getattr(flat, name))
     return root

@@ -1,10 +1,11 @@
 """The class of converted modules."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx, nn
 
 from nnferry.fx.pickling import state_of
 
@@ -40,6 +41,17 @@ class ConvertedModule(fx.GraphModule):
     Its base class pickles the code and traces that when it is loaded. Tracing fails on sizes that are Python numbers,
     and freezes whatever depends on no input: a buffer's dtype and device, and random numbers.
     """
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Tables and scales keep their types, as in a package. They are the buffers that belong to no layer."""
+        holders = [each for each in self.modules() if each is self or type(each) is nn.Module]
+        before = [(each, name, buffer) for each in holders for name, buffer in each.named_buffers(recurse=False)]
+        super()._apply(fn, recurse)
+        for holder, name, old in before:
+            new = holder.get_buffer(name)
+            if new.dtype != old.dtype and old.numel():
+                setattr(holder, name, old.to(new.device))
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {key: value for key, value in state_of(self).items() if key != "_graph"}

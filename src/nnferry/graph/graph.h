@@ -43,7 +43,8 @@ enum class Role : std::uint8_t {
   Unstated,
   State,  ///< A parameter or a buffer of the source module, under its own name and in its own layout.
   Parameter,
-  Buffer,
+  Buffer,       ///< One that its state dict lacks.
+  SavedBuffer,  ///< One that its state dict has.
 };
 
 struct Use {

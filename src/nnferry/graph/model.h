@@ -35,6 +35,8 @@ struct Model {
   std::shared_ptr<Graph> graph;
   std::vector<Function> functions;
   Strings files;  ///< Every file that it was read from, and that its weights still live in.
+  /// Whether the file tells parameters from constants. Its reader has then set `is_weight` on just the former.
+  bool declares_weights = false;
   /// How often a Paddle or MXNet file uses each of its own operators, which the graph no longer shows.
   std::map<std::string, std::size_t> source_operators;
   /// The source's operators that have no form in the graph. If there are any, only its inputs are of use.

@@ -41,7 +41,7 @@ Model read(const fs::path& program, const ReadOptions& options) {
   const reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
   const std::optional<fs::path> weights = options.weights ? options.weights : reading::find_params(program, symbol);
 
-  Model model{.format = "MXNet", .producer = "MXNet", .files = {program}};
+  Model model{.format = "MXNet", .producer = "MXNet", .files = {program}, .declares_weights = true};
   model.producer_version =
       fmt::format("{}.{}.{}", symbol.version / 10000, symbol.version / 100 % 100, symbol.version % 100);
   model.opsets[""] = schema::newest_opset("").value();

@@ -44,7 +44,8 @@ Strings scope_of(const Origin& origin) {
 }
 
 /// PyTorch's exporters keep a tensor's key in the state dict as its name unless they changed the tensor. The names
-/// that they make up are numbers or like `onnx::MatMul_7`; the dynamo exporter's are like `val_7` or `permute`.
+/// that they make up are numbers, or like `onnx::MatMul_7` or `Constant_output_0`; the dynamo exporter's are like
+/// `val_7` or `permute`.
 bool is_state_dict_key(std::string_view name, bool is_dynamo) {
   const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
   // The keys of a `Sequential` are like `0.weight`.
@@ -52,7 +53,7 @@ bool is_state_dict_key(std::string_view name, bool is_dynamo) {
   const auto is_number = [](std::string_view part) {
     return part.empty() || std::isdigit(static_cast<unsigned char>(part[0])) != 0;
   };
-  if (is_number(name) && is_number(last)) return false;
+  if ((is_number(name) && is_number(last)) || name.find("_output_") != std::string_view::npos) return false;
   return std::ranges::all_of(name, is_allowed) && (!is_dynamo || name.find('.') != std::string_view::npos);
 }
 

@@ -77,12 +77,18 @@ Values add_weights(const Program& program, const std::map<std::string, Tensor>& 
   return weights;
 }
 
+/// Paddle stores a layer's buffers beside its parameters, under the names that it makes up for plain tensors.
+bool is_buffer(std::string_view name) {
+  return name.find("tmp_") != std::string_view::npos || name.find("generated_") != std::string_view::npos;
+}
+
 /// The writers choose each weight's layout. A weight of one element is told from a plain number only by its role.
 void release_weights(const Values& weights) {
   for (Value* weight : weights) {
     const bool is_moved =
         std::ranges::any_of(weight->uses(), [](const Use& use) { return is_rearrangement(*use.node); });
     if (is_moved || !is_single(weight)) weight->role = Role::Unstated;
+    if (is_buffer(weight->name)) weight->is_weight = false;
   }
 }
 
@@ -98,7 +104,9 @@ std::vector<Problem> problems_in(Graph& graph) {
 }  // namespace
 
 Model translate(Program& program, const std::map<std::string, Tensor>& weights, const ReadOptions& options) {
-  Model model{.opsets = {{"", schema::newest_opset("").value_or(0)}}, .graph = std::make_shared<Graph>()};
+  Model model{.opsets = {{"", schema::newest_opset("").value_or(0)}},
+              .graph = std::make_shared<Graph>(),
+              .declares_weights = true};
   Graph& graph = *model.graph;
   const std::vector<Terminal> outputs = choose_outputs(program, options.outputs);
   for (const Terminal& output : outputs) program.variables[output.variable].is_read = true;

@@ -5,7 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "nnferry/graph/views.h"
+#include "nnferry/passes/rearrange.h"
+#include "nnferry/passes/regularity.h"
 
 namespace nnferry {
 namespace {
@@ -16,6 +17,15 @@ bool casts_to_float(const Node& cast) {
   const auto is_it = [&](DType dtype) { return *code == static_cast<std::int64_t>(dtype); };
   return code == nullptr || is_it(DType::Float32) || is_it(DType::Float16) || is_it(DType::BFloat16) ||
          is_it(DType::Float64);
+}
+
+/// Dynamic quantization multiplies the weight's scale into the input's, or into the integer sums.
+bool scales_sums(const Node& node, std::size_t slot) {
+  if (!node.is("Mul") || slot > 1 || node.input(slot) == nullptr || !node.input(slot)->constant) return false;
+  const Node* source = node.input(1 - slot) != nullptr ? node.input(1 - slot)->producer() : nullptr;
+  if (is_any(source, {"DynamicQuantizeLinear", "nnferry::WithGradient"})) return true;
+  return is(source, "Cast") && source->input(0) != nullptr &&
+         is_any(source->input(0)->producer(), {"MatMulInteger", "ConvInteger"});
 }
 
 /// What an operator does with each input, one letter for each. The last letter holds for any further inputs.
@@ -63,6 +73,7 @@ char usage(const Node& node, std::size_t slot) {
     return table;
   }();
   if (node.is("Cast") && !casts_to_float(node)) return 'c';
+  if (scales_sums(node, slot)) return '-';
   auto found = kUsages.find(node.op);
   if (!node.domain.empty() && kUsages.contains(node.full_name())) found = kUsages.find(node.full_name());
   return found == kUsages.end() ? 'd' : found->second[std::min(slot, found->second.size() - 1)];
@@ -71,22 +82,8 @@ char usage(const Node& node, std::size_t slot) {
 /// How a value bears on the model's results, in rising order.
 enum class Reach : std::uint8_t { None, Data, Layer };
 
-/// The distinct values of a tensor, up to three. A trained weight shows three within its first few elements.
-Floats distinct_values(const Tensor& tensor) {
-  const Tensor flat = tensor.reshaped({tensor.size()});
-  Floats seen;
-  for (std::int64_t begin = 0, step = 16; begin < flat.size();
-       begin += step, step = std::min<std::int64_t>(step * 4, 65536)) {
-    for (const double value : view::slice(flat, 0, begin, std::min(begin + step, flat.size())).floats()) {
-      if (std::ranges::count(seen, value) == 0) seen.push_back(value);
-      if (seen.size() == 3) return seen;
-    }
-  }
-  return seen;
-}
-
 bool is_mask(const Value& value) {
-  Floats seen = distinct_values(*value.constant);
+  Floats seen = first_distinct_values(*value.constant);
   constexpr double kHuge = 1e4;
   if (std::ranges::any_of(seen, [](double each) { return !(std::abs(each) < kHuge); })) return true;
   std::ranges::sort(seen);
@@ -112,8 +109,16 @@ bool is_colour_statistic(const Value& value) {
          });
 }
 
+/// An embedding's table is as much a layer's weight as a kernel is.
+bool is_looked_up(const Value& value) {
+  return value.constant->rank() == 2 &&
+         std::ranges::all_of(value.uses(), [](const Use& use) { return use.node->is("Gather") && use.slot == 0; });
+}
+
 class WeightFinder {
  public:
+  explicit WeightFinder(bool is_declared) : is_declared_(is_declared) {}
+
   void run(Graph& graph) {
     for (const Value* input : graph.inputs) {
       if (!input->type.is_tensor() || is_float(input->type.dtype)) carries_data_.insert(input);
@@ -174,10 +179,12 @@ class WeightFinder {
   [[nodiscard]] bool is_weight(const Value& value) const {
     const Tensor& tensor = *value.constant;
     if (!is_trainable(tensor.dtype()) || tensor.size() == 0 || reach(&value) == Reach::None) return false;
-    if (value.role == Role::Parameter || value.role == Role::Buffer) return value.role == Role::Parameter;
-    if (reach(&value) == Reach::Layer) return true;
+    if (is_declared_) return value.is_weight;
+    if (value.role != Role::Unstated && value.role != Role::State) return value.role == Role::Parameter;
+    if (reach(&value) == Reach::Layer) return is_named_parameter(value) || !is_fixed_basis(tensor);
     if (tensor.size() == 1) return value.role == Role::State;
-    return !is_mask(value) && !is_colour_statistic(value);
+    if (is_mask(value) || is_colour_statistic(value)) return false;
+    return is_named_parameter(value) || !(is_looked_up(value) ? is_fixed_basis(tensor) : is_regular_table(tensor));
   }
 
   [[nodiscard]] Reach reach(const Value* value) const {
@@ -190,12 +197,34 @@ class WeightFinder {
     known = std::max(known, least);
   }
 
+  bool is_declared_;
   std::unordered_set<const Value*> carries_data_;
   std::unordered_map<const Value*, Reach> reach_;
 };
 
 }  // namespace
 
-void mark_weights(Graph& graph) { WeightFinder().run(graph); }
+void mark_weights(Model& model) { WeightFinder(model.declares_weights).run(*model.graph); }
+
+bool is_named_parameter(const Value& constant) {
+  const std::string_view last = std::string_view(constant.name).substr(constant.name.rfind('.') + 1);
+  return constant.role == Role::Parameter || last == "weight" || last == "bias" || last == "gamma" || last == "beta";
+}
+
+bool is_quantization(const Node& node) {
+  return node.op.starts_with("QLinear") || node.op.starts_with("Dequantize") ||
+         is_any(&node, {"QuantizeLinear", "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger",
+                        "com.microsoft::DynamicQuantizeLSTM", "nnferry::WithGradient"});
+}
+
+bool serves_quantization(const Value& constant) {
+  const auto quantizes = [](const Use& use) {
+    return is_quantization(*use.node) || is(use.node, "com.microsoft::MatMulNBits") || scales_sums(*use.node, use.slot);
+  };
+  return std::ranges::any_of(constant.uses(), [&](const Use& use) {
+    const Value* picked = use.slot == 0 && is_rearrangement(*use.node) ? use.node->output() : nullptr;
+    return quantizes(use) || (picked != nullptr && picked->uses().size() == 1 && quantizes(picked->uses()[0]));
+  });
+}
 
 }  // namespace nnferry

@@ -175,11 +175,14 @@ class GraphReader {
     if (found == names_.end()) return;
     Value& value = *found->second.value;
     if (value.producer() != nullptr && info.has_type()) value.type = read_type(info.type()).without_shape();
+    bool is_saved = false;
     for (const auto& entry : info.metadata_props()) {
+      is_saved |= entry.key() == "pkg.torch.export.graph_signature.InputSpec.persistent" && entry.value() == "True";
       if (entry.key() != "pkg.torch.export.graph_signature.InputSpec.kind") continue;
       if (entry.value() == "PARAMETER") value.role = Role::Parameter;
       if (entry.value() == "BUFFER" || entry.value() == "CONSTANT_TENSOR") value.role = Role::Buffer;
     }
+    if (is_saved && value.role == Role::Buffer) value.role = Role::SavedBuffer;
   }
 
   void read_nodes(const NodeProtos& protos) {

@@ -9,6 +9,7 @@
 
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/graph/graph.h"
+#include "nnferry/passes/precision.h"
 #include "nnferry/passes/ranges.h"
 #include "nnferry/torch/modules/facts.h"
 #include "nnferry/torch/python/statement.h"
@@ -24,8 +25,10 @@ class CustomCalls;
 /// for each element. Either form is made from the other where it is needed.
 class Emitter {
  public:
-  /// `float_type` is the model's own: it is written as whatever dtype the module has when it runs.
-  Emitter(State& state, Diagnostics& diagnostics, DType float_type, const CustomCalls& custom);
+  /// `float_type` is the model's own: it is written as whatever dtype the module has when it runs, except
+  /// where it is precise.
+  Emitter(State& state, Diagnostics& diagnostics, DType float_type, const Precision& precision,
+          const CustomCalls& custom);
 
   /// Converts the graph's nodes into the current block. Those that cannot be converted are reported.
   void emit(Graph& graph);
@@ -42,6 +45,13 @@ class Emitter {
 
   /// The value as a tensor, or as the list, dict or array that stands for it.
   py::Expr object(const Value& value);
+  /// The node's input as an object, in the type that the node computes in. The node may be a graph's sink.
+  py::Expr operand(const Node& node, std::size_t slot);
+  /// The node's input as Python numbers, as `numbers` gives them. A limit is that of the type that the node computes
+  /// in.
+  std::optional<py::Exprs> operand_numbers(const Node& node, std::size_t slot);
+  /// A number as `dtype` can hold it, if that is smaller than the model's own type.
+  [[nodiscard]] py::Expr saturated(const Tensor& number, const py::Expr& dtype) const;
   /// Its elements, if they are on the host or it is a small plain constant.
   std::optional<py::Exprs> numbers(const Value& value);
   [[nodiscard]] bool is_on_host(const Value& value) const { return numbers_.contains(&value); }
@@ -49,9 +59,11 @@ class Emitter {
   /// A Python number equal to `dim`: a literal, one that is at hand, or else what `compute` gives.
   py::Expr number_for(const Dim& dim, const std::function<py::Expr()>& compute);
 
+  /// For the node that is being converted.
   py::Expr dtype(DType dtype);
   py::Expr device();
   [[nodiscard]] State& state() { return *state_; }
+  [[nodiscard]] const Precision& precision() const { return *precision_; }
   [[nodiscard]] Ranges& ranges() { return ranges_; }
   [[nodiscard]] const Facts& facts() const { return facts_; }
 
@@ -60,18 +72,25 @@ class Emitter {
 
  private:
   void emit(Node& node);
+  /// A variable for the object, whose type the later steps can look up.
+  py::Expr described(const Value& value, const py::Expr& object);
+  void lower_results(const Node& node);
+  py::Expr lowered(const Value& value, const py::Expr& object);
+  py::Expr from_host(const Value& value, const py::Expr& dtype);
   void report_unconverted(const Node& node);
   py::Expr follow(const Graph& graph, std::optional<DType> dtype);
 
   State* state_;
   Diagnostics* diagnostics_;
+  const Precision* precision_;
   const CustomCalls* custom_;
   Facts facts_;
   Ranges ranges_;
   int depth_ = 0;  ///< Of the current block.
   py::Block block_;
-  std::shared_ptr<const Origin> origin_;
+  const Node* node_ = nullptr;
   std::unordered_map<const Value*, py::Expr> objects_;
+  std::unordered_map<const Value*, py::Expr> lowered_;  ///< Precise values, in the module's type.
   std::unordered_map<const Value*, py::Exprs> numbers_;
   std::unordered_map<const Value*, py::Expr> sizes_;
   std::unordered_map<std::string, py::Expr> known_dims_;

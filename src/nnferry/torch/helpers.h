@@ -9,6 +9,8 @@ namespace nnferry::pytorch {
 
 /// The text of the files in `helpers/`, embedded by the build.
 std::vector<std::string_view> helper_sources();
+/// Holds the text of `storage.py`, which every package carries as it is.
+std::vector<std::string_view> storage_source();
 
 /// Whether `helpers/` defines a function, class or constant of this name.
 bool has_helper(std::string_view name);

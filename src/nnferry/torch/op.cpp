@@ -77,7 +77,8 @@ Expr Op::input(std::size_t slot) {
   inputs_.resize(node_->inputs().size());
   std::optional<Expr>& known = inputs_[slot];
   if (known) return *known;
-  Expr x = emitter_->object(*node_->input(slot));
+  if (slot == 1 && node_->input(0) == node_->input(1) && node_->is("Mul")) return input(0);
+  Expr x = emitter_->operand(*node_, slot);
   const DType source = type(slot).is_tensor() ? type(slot).dtype : DType::Undefined;
   if (carrier(source) != source) {
     x = source == DType::String ? string_table().method("encode", {x}) : x.method("to", {torch_dtype(carrier(source))});
@@ -94,7 +95,7 @@ Exprs Op::inputs() {
 
 std::optional<Expr> Op::number(std::size_t slot) {
   if (!has(slot) || !small_dims(node_->input(slot), 1) || type(slot).dtype == DType::UInt64) return std::nullopt;
-  const std::optional<Exprs> numbers = emitter_->numbers(*node_->input(slot));
+  const std::optional<Exprs> numbers = emitter_->operand_numbers(*node_, slot);
   return numbers && numbers->size() == 1 ? std::optional(numbers->front()) : std::nullopt;
 }
 
@@ -154,10 +155,23 @@ Expr Op::create(std::string_view function, Exprs arguments, DType dtype) {
   return torch(function, arguments);
 }
 
-Expr Op::buffer(std::string_view hint, const Tensor& tensor) { return emitter_->state().buffer(hint, tensor); }
+Expr Op::buffer(std::string_view hint, const Tensor& tensor) {
+  Expr buffer = emitter_->state().buffer(hint, tensor);
+  const bool is_lowered = is_trainable(tensor.dtype()) && dtype_of(tensor.dtype()).variable() != nullptr;
+  return is_lowered ? buffer.method("to", {dtype_of(tensor.dtype())}) : buffer;
+}
 
 std::optional<Expr> Op::layer(std::string_view kind, const Expr& constructor, const std::vector<LayerTensor>& tensors) {
-  return emitter_->state().layer(*node_, kind, constructor, tensors);
+  std::optional<Expr> layer = emitter_->state().layer(*node_, kind, constructor, tensors);
+  if (!layer || tensors.empty() || (tensors[0].value == nullptr && tensors[0].name != "weight")) return layer;
+  const DType dtype = tensors[0].value != nullptr ? tensors[0].value->type.dtype : tensors[0].tensor.value().dtype();
+  return dtype == emitter_->facts().float_type ? layer : helper("typed", {*layer, torch_dtype(dtype)});
+}
+
+Expr Op::product(const Expr& function, Exprs arguments) const {
+  if (!emitter_->precision().is_exact_product(*node_)) return function.call(arguments);
+  arguments.insert(arguments.begin(), function);
+  return helper("without_autocast", arguments);
 }
 
 Expr Op::layer_dtype(std::size_t slot) const {

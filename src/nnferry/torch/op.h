@@ -75,7 +75,8 @@ class Op {
 
   // The inputs in Python. Each of these may be used several times.
 
-  /// A tensor, or the list, dict or array that stands for the input. `None` if it is omitted.
+  /// A tensor, or the list, dict or array that stands for the input. `None` if it is omitted. A float has the type that
+  /// the node computes in, unless it is a setting.
   Expr input(std::size_t slot = 0);
   Exprs inputs();
   /// A Python number, if the input has one element and that is known without reading a tensor.
@@ -93,7 +94,7 @@ class Op {
 
   // The module.
 
-  /// A dtype that follows the module where it is the model's own float type.
+  /// A dtype that follows the module where it is the model's own float type, unless the node is precise.
   Expr dtype_of(DType dtype);
   Expr device();
   /// A call that makes a tensor, with `dtype` and `device` added.
@@ -104,6 +105,9 @@ class Op {
   std::optional<Expr> layer(std::string_view kind, const Expr& constructor, const std::vector<LayerTensor>& tensors);
   /// The `dtype` argument for a layer whose weight is this input; left out for float32.
   [[nodiscard]] Expr layer_dtype(std::size_t slot) const;
+
+  /// Calls a function that autocast would lower, such as a convolution, and keeps autocast off if the node needs that.
+  [[nodiscard]] Expr product(const Expr& function, Exprs arguments) const;
 
   // Results.
 

@@ -14,14 +14,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kFormatMark = R"("nnferry_format")";
+
 bool head_holds(const fs::path& path, std::string_view mark) {
   return fs::is_regular_file(path) && file_head(path, 1024).find(mark) != std::string::npos;
 }
 
 /// Users edit the code and save new weights, so either mark will do.
 bool is_package(const fs::path& folder) {
-  return head_holds(folder / "weights.safetensors", "\"nnferry_format\"") ||
-         head_holds(folder / "__init__.py", kSignature);
+  return head_holds(folder / "weights.safetensors", kFormatMark) || head_holds(folder / "__init__.py", kSignature);
 }
 
 /// Python trusts a compiled file whose source has the same size and was written in the same second.
@@ -78,12 +79,17 @@ void check_replaceable(const fs::path& out, bool force) {
 }
 
 /// Names the files that the package replaces or removes, and gives the copies of users' files.
-std::map<std::string, std::string> plan_files(const Sources& code, const fs::path& out, Strings originals,
-                                              Strings& names) {
+std::map<std::string, std::string> plan_files(const Sources& code, bool has_constants, const fs::path& out,
+                                              Strings originals, Strings& names) {
   names = {"model.py", "__init__.py", "weights.safetensors"};
-  const bool has_users_ops = is_occupied(out / "ops.py") && !head_holds(out / "ops.py", kSignature);
-  if (!has_users_ops) names.emplace_back("ops.py");
-  if (has_users_ops && !code.ops.empty()) refuse_occupied(out / "ops.py");
+  const auto claim = [&](const std::string& name, std::string_view mark, bool is_needed) {
+    const bool is_users = is_occupied(out / name) && !head_holds(out / name, mark);
+    if (is_users && is_needed) refuse_occupied(out / name);
+    if (!is_users) names.push_back(name);
+  };
+  claim("storage.py", kSignature, true);
+  claim("ops.py", kSignature, !code.ops.empty());
+  claim("constants.safetensors", kFormatMark, has_constants);
   std::map<std::string, std::string> copies = plan_copies(code, out, names);
   for (const auto& [name, original] : code.copies) originals.push_back(original);
   for (const std::string& name : names) {
@@ -125,9 +131,16 @@ void check_destination(const fs::path& out, bool force) {
 std::vector<fs::path> write_package(const Program& program, const fs::path& out, const Destination& destination,
                                     const WriteProgress& progress) {
   const Sources code = print_sources(program);
+  std::vector<StoredTensor> state;
+  std::vector<StoredTensor> constants;
+  for (const StoredTensor& stored : program.tensors) {
+    if (stored.is_constant()) constants.push_back(stored);
+    if (stored.kind != StoredTensor::Kind::Constant) state.push_back(stored);
+  }
   const bool exists = is_occupied(out);
   Staging::Plan plan;
-  const std::map<std::string, std::string> copies = plan_files(code, out, destination.sources, plan.names);
+  const std::map<std::string, std::string> copies =
+      plan_files(code, !constants.empty(), out, destination.sources, plan.names);
   const bool was_empty = exists && fs::is_empty(out);
 
   if (progress) progress(0, 0);
@@ -140,15 +153,17 @@ std::vector<fs::path> write_package(const Program& program, const fs::path& out,
   };
   write("model.py", {owned_bytes(code.model)});
   if (!code.ops.empty()) write("ops.py", {owned_bytes(code.ops)});
+  write("storage.py", {owned_bytes(code.storage)});
   for (const auto& [name, text] : copies) write(name, {owned_bytes(text)});
-  write("weights.safetensors", safetensors_parts(program.tensors), progress);
+  if (!constants.empty()) write("constants.safetensors", safetensors_parts(constants));
+  write("weights.safetensors", safetensors_parts(state), progress);
   write_file(staging.folder() / "__init__.py", {owned_bytes(record.appended_to(code.init))});
 
   if (!exists && staging.publish_folder(out)) return {};
   if (!fs::is_directory(out)) check_replaceable(out, destination.force);
   staging.publish_files(out, [&] {
     if (!was_empty || !destination.force) check_replaceable(out, destination.force);
-    plan_files(code, out, destination.sources, plan.names);
+    plan_files(code, !constants.empty(), out, destination.sources, plan.names);
     plan_backups(out, staging.folder(), plan);
     return plan;
   });

@@ -12,6 +12,7 @@
 #include "nnferry/torch/aliases.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/emitter.h"
+#include "nnferry/torch/frozen.h"
 #include "nnferry/torch/modules/hierarchy.h"
 #include "nnferry/torch/modules/parameters.h"
 #include "nnferry/torch/modules/variables.h"
@@ -79,9 +80,12 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   if (graph.outputs().empty()) fail("the model has no outputs");
   CustomCalls custom(model, options.custom_ops);
   if (!options.flat) separate_merged_parameters(model);
-  normalize(
-      model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics,
-      [&](Node& node) { return custom.infer(node, diagnostics); });
+  PrecisionOptions lowering{.is_chosen_later = true};
+  const auto see = [&](Node& node) {
+    lowering.idle_casts.see(node);
+    return custom.infer(node, diagnostics);
+  };
+  normalize(model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics, see);
   const bool is_from_pytorch = model.producer == "pytorch";
   std::vector<Premise> premises;
   if (diagnostics.empty()) {  // These take every node to be valid.
@@ -89,15 +93,20 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     if (!options.flat) premises = recover_idioms(graph, is_from_pytorch);
     fuse_linear_layers(graph);
     if (!options.flat) {
+      separate_shared_vectors(model);
       tie_copied_tables(graph);
       name_packed_weights(model);
     }
     delay_dequantization(graph);
-    carry_gradients(graph);
+    lowering.quantized = carry_gradients(graph);
   }
 
-  State state(!options.flat && is_from_pytorch);
-  Emitter emitter(state, diagnostics, float_type_of(graph), custom);
+  State state(!options.flat && is_from_pytorch, find_frozen_weights(graph));
+  const DType float_type = lowering.type = float_type_of(graph);
+  // It too takes every node to be valid.
+  Graph nothing;
+  const Precision precision(diagnostics.empty() ? graph : nothing, std::move(lowering));
+  Emitter emitter(state, diagnostics, float_type, precision, custom);
   py::Names names = py::Names::for_locals();
   py::Statement forward{
       .kind = py::Statement::Kind::Function, .target = py::name("forward"), .parameters = {{py::name("self")}}};
@@ -119,7 +128,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   const auto aliases = find_state_aliases(graph);
   for (const Value* output : graph.outputs()) {
     if (output == nullptr) fail("an output of the model is never computed");
-    const py::Expr result = emitter.object(*output);
+    const py::Expr result = emitter.operand(graph.sink(), results.size());
     // A caller may change a result in place.
     const bool is_shared = aliases.contains(output) && !emitter.is_on_host(*output);
     results.push_back(is_shared ? copy_of(result, output->type) : result);
@@ -138,6 +147,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     nest_modules(program, state.members(), emitter.facts(), names);
   } else {
     if (!options.flat) program.paths = member_paths(program, state.members(), emitter.facts());
+    program.base = base_class(std::ranges::any_of(state.members(), &Member::is_fixed_table), false);
     program.init.push_back(py::evaluate(py::builtin("super", {}).method("__init__")));
     for (const Member& member : state.members()) program.init.push_back(member.declaration(member.name));
     if (options.merges_statements) py::inline_temporaries(body);
@@ -149,6 +159,23 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   body.insert(body.begin(), checks.begin(), checks.end());
   if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward));
   return program;
+}
+
+std::string summarize(const Program& program) {
+  std::int64_t parameters = 0;
+  std::int64_t frozen = 0;
+  std::int64_t tables = 0;
+  for (const StoredTensor& stored : program.tensors) {
+    if (stored.is_parameter()) parameters += stored.tensor.size();
+    if (stored.kind == StoredTensor::Kind::Frozen) frozen += stored.tensor.size();
+    if (stored.is_constant() && stored.tensor.size() > 0) ++tables;
+  }
+  const auto counted = [](std::int64_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+  };
+  return fmt::format("{}{}, {}", counted(parameters, "parameter"),
+                     frozen > 0 ? fmt::format(" ({} frozen)", fmt::group_digits(frozen)) : "",
+                     counted(tables, "fixed table"));
 }
 
 }  // namespace nnferry::pytorch

@@ -15,7 +15,7 @@ namespace nnferry::pytorch {
 /// A model as a PyTorch module: syntax trees, and tensors that have not been read yet.
 struct Program {
   py::Block classes;  ///< Of the modules inside it.
-  py::Expr base = py::name("nn").attr("Module");
+  py::Expr base;
   py::Block init;  ///< The body of `__init__`.
   py::Statement forward;
   std::vector<StoredTensor> tensors;
@@ -35,5 +35,8 @@ struct TranslateOptions {
 
 /// Runs the passes that the writer needs on `model`, and converts it. The result is of no use if anything is reported.
 Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions& options = {});
+
+/// Like `1,204 parameters (12 frozen), 2 fixed tables`.
+std::string summarize(const Program& program);
 
 }  // namespace nnferry::pytorch

@@ -35,7 +35,7 @@ std::vector<Bytes> safetensors_parts(std::vector<StoredTensor> tensors) {
   std::string header = fmt::format(R"({{"__metadata__":{{"format":"pt","nnferry_format":"{}"}})", kPackageFormat);
   std::vector<Bytes> parts(1);
   std::int64_t offset = 0;
-  for (const auto& [key, tensor] : tensors) {
+  for (const auto& [key, tensor, kind] : tensors) {
     const std::int64_t end = offset + tensor.bytes()->size();
     header += fmt::format(R"(,"{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", key,
                           type_code(tensor.dtype()), fmt::join(tensor.dims(), ","), offset, end);

@@ -1,5 +1,8 @@
 #include "nnferry/torch/source.h"
 
+#include <algorithm>
+#include <array>
+#include <map>
 #include <set>
 
 #include "nnferry/torch/helpers.h"
@@ -18,10 +21,39 @@ py::Statement method(std::string_view name, py::Block body) {
       .kind = Kind::Function, .target = py::name(name), .body = std::move(body), .parameters = {{py::name("self")}}};
 }
 
-py::Statement model_class(const Program& program) {
+Expr storage(std::string_view function, const py::Exprs& arguments) {
+  return py::name("storage").method(function, arguments);
+}
+
+/// The paths of the outermost modules and parameters in which nothing trains.
+Strings frozen_paths(const Program& program) {
+  std::map<std::string_view, bool> parameters;
+  for (const StoredTensor& stored : program.tensors) {
+    if (stored.is_parameter()) parameters[stored.key] = stored.kind == StoredTensor::Kind::Frozen;
+  }
+  for (const Tie& tie : program.ties) parameters[tie.key] = parameters[tie.stored_key];
+  const auto trains_below = [&](const std::string& path) {
+    return !std::all_of(parameters.lower_bound(path + '.'), parameters.lower_bound(path + '/'),
+                        [](const auto& entry) { return entry.second; });
+  };
+  Strings paths;
+  for (const auto& [key, is_frozen] : parameters) {
+    if (!is_frozen || (!paths.empty() && key.starts_with(paths.back() + '.'))) continue;
+    std::size_t end = key.find('.');
+    while (end != std::string_view::npos && trains_below(std::string(key.substr(0, end)))) end = key.find('.', end + 1);
+    paths.emplace_back(key.substr(0, end));
+  }
+  return paths;
+}
+
+py::Statement model_class(const Program& program, bool has_loader) {
   const Expr self = py::name("self");
   py::Block init = program.init;
   if (!program.ties.empty()) init.push_back(py::evaluate(self.method("tie_weights")));
+  for (const std::string& path : frozen_paths(program))
+    init.push_back(py::evaluate(attribute_at(self, path).method("requires_grad_", {false})));
+  if (has_loader && std::ranges::any_of(program.tensors, &StoredTensor::is_constant))
+    init.push_back(py::evaluate(storage("read_constants", {self})));
   py::Block members{method("__init__", std::move(init))};
   if (!program.ties.empty()) {
     py::Block ties;
@@ -33,28 +65,53 @@ py::Statement model_class(const Program& program) {
   return {Kind::Class, py::name("Model"), program.base, std::move(members)};
 }
 
-// On the meta device, layers allocate and initialise nothing. They then take over the tensors that are mapped from
-// the file, so that no weight is held twice.
-py::Statement load_function(const Program& program) {
-  const Expr model = py::name("model");
-  const Expr weights = py::name("weights");
+Expr either(const Expr& a, const Expr& b) { return py::binary(a, "|", b); }
+
+py::Statement load_function() {
   const Expr device = py::name("device");
-  const Expr path = py::builtin("Path", {py::name("__file__")}).method("with_name", {py::str("weights.safetensors")});
-  py::Block body{
-      py::docstring("The model with its weights, in eval mode."),
-      {Kind::With, {}, py::torch("device", {py::str("meta")}), {py::assign(model, py::builtin("Model", {}))}},
-      py::assign(weights, py::builtin("load_file", {path}))};
-  for (const Tie& tie : program.ties)
-    body.push_back(py::assign(weights[py::str(tie.key)], weights[py::str(tie.stored_key)]));
-  body.push_back(py::evaluate(model.method("load_state_dict", {weights, py::kw("assign", true)})));
-  const Expr moved = model.method("to", {device});
-  if (!program.ties.empty()) body.push_back(py::evaluate(moved.method("tie_weights")));
-  body.push_back(py::give_back((program.ties.empty() ? moved : model).method("eval")));
+  const Expr dtype = py::name("dtype");
+  const Expr weights = py::name("weights");
   return {.kind = Kind::Function,
           .target = py::name("load"),
           .value = py::name("Model"),
-          .body = std::move(body),
-          .parameters = {{device, py::binary(py::name("torch").attr("device"), "|", py::name("str")), py::str("cpu")}}};
+          .body = {py::docstring("The model in eval mode, with its own weights or with a checkpoint's."),
+                   py::give_back(storage("load_model", {py::name("Model"), device, dtype, weights}))},
+          .parameters = {{device, either(py::name("torch").attr("device"), py::name("str")), py::str("cpu")},
+                         {py::name("*")},
+                         {dtype, either(py::name("torch").attr("dtype"), {}), Expr()},
+                         {weights, either(py::name("storage").attr("Checkpoint"), {}), Expr()}}};
+}
+
+py::Statement save_function() {
+  const Expr model = py::name("model");
+  const Expr path = py::name("path");
+  return {.kind = Kind::Function,
+          .target = py::name("save"),
+          .body = {py::docstring("Writes the weights for `load`, by default over the package's own."),
+                   py::evaluate(storage("save_model", {py::name("Model"), model, path}))},
+          .parameters = {{model, py::name("nn").attr("Module")},
+                         {path, either(either(py::name("Path"), py::name("str")), {}), Expr()}}};
+}
+
+/// These calls exist in older versions too, but give other results there.
+bool needs_recent_torch(const Sources& sources) {
+  return std::ranges::any_of(
+      std::array{".scaled_dot_product_attention(", ".rms_norm(", "nn.RMSNorm("}, [&](std::string_view call) {
+        return sources.model.find(call) != std::string::npos || sources.ops.find(call) != std::string::npos;
+      });
+}
+
+std::string print_init(bool checks_version) {
+  constexpr std::string_view kCheck = R"(if torch.__version__ < "2.5":
+    raise ImportError(
+        f"this model needs PyTorch 2.5 or later: in {torch.__version__}, attention and "
+        "RMSNorm can give wrong results"
+    )
+
+)";
+  return fmt::format("{}{}from .model import Model, load, save\n\n{}__all__ = [\"Model\", \"load\", \"save\"]\n",
+                     header("a PyTorch model and its weights"), checks_version ? "import torch\n\n" : "",
+                     checks_version ? kCheck : "");
 }
 
 /// The name of the module in the package that is a copy of `file`.
@@ -86,8 +143,8 @@ std::string import_custom(const Program& program, const std::set<std::string, st
 
 Sources print_sources(const Program& program, bool has_loader) {
   py::Block module = program.classes;
-  module.push_back(model_class(program));
-  if (has_loader) module.push_back(load_function(program));
+  module.push_back(model_class(program, has_loader));
+  if (has_loader) module.insert(module.end(), {load_function(), save_function()});
   std::set<std::string, std::less<>> globals;
   std::set<std::string> helpers;
   const auto note = [&](const Expr& part) {
@@ -102,12 +159,13 @@ Sources print_sources(const Program& program, bool has_loader) {
   });
 
   Sources sources{
-      .init = header("a PyTorch model and its weights") +
-              "from .model import Model, load\n\n__all__ = [\"Model\", \"load\"]\n",
       .ops = helpers.empty() ? "" : header("operators that PyTorch has no exact call for") + print_helpers(helpers)};
   sources.model = header("the model") +
                   py::print_imports([&](std::string_view name) { return globals.contains(name); }) +
                   import_custom(program, globals, sources) + "\n\n" + py::print(module);
+  if (!has_loader) return sources;
+  sources.init = print_init(needs_recent_torch(sources));
+  sources.storage = storage_source().front();
   return sources;
 }
 

@@ -17,6 +17,7 @@ struct Sources {
   std::string init;
   std::string model;
   std::string ops;  ///< Empty if the model needs no helpers.
+  std::string storage;
   /// Users' files that the code imports, by their names in the package.
   std::map<std::string, std::filesystem::path> copies;
 };
@@ -24,7 +25,7 @@ struct Sources {
 /// How the name of a copy of a user's file starts.
 inline constexpr std::string_view kCopyPrefix = "custom_";
 
-/// Without `has_loader`, the model's file holds only its class.
+/// Without `has_loader`, the model's file holds only its class, which reads no file.
 Sources print_sources(const Program& program, bool has_loader = true);
 
 }  // namespace nnferry::pytorch

@@ -6,6 +6,7 @@
 
 #include "nnferry/graph/limits.h"
 #include "nnferry/graph/views.h"
+#include "nnferry/passes/weights.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/modules/scopes.h"
 #include "nnferry/torch/python/printer.h"
@@ -14,6 +15,7 @@ namespace nnferry::pytorch {
 namespace {
 
 using Layout = LayerTensor::Layout;
+using Stored = StoredTensor::Kind;
 
 py::Expr self() { return py::name("self"); }
 
@@ -51,11 +53,22 @@ std::string layer_hint(const Node& node, const std::vector<LayerTensor>& tensors
 
 }  // namespace
 
+py::Expr base_class(bool has_fixed_tables, bool is_sequential) {
+  py::Expr plain = py::name("nn").attr(is_sequential ? "Sequential" : "Module");
+  if (!has_fixed_tables) return plain;
+  const py::Expr fixed = py::name("ops").attr("FixedBuffers");
+  return is_sequential ? py::tuple({plain, fixed}) : fixed;
+}
+
 py::Expr attribute_at(const py::Expr& module, std::string_view key) {
   const std::size_t dot = key.rfind('.');
   const py::Expr holder = dot == std::string_view::npos ? module : attribute_at(module, key.substr(0, dot));
   const std::string_view name = key.substr(dot + 1);
   return name[0] >= '0' && name[0] <= '9' ? holder[py::name(name)] : holder.attr(name);
+}
+
+bool Member::is_fixed_table() const {
+  return kind == Kind::Buffer && is_float(entries[0].dtype) && !entries[0].follows_module;
 }
 
 bool Member::holds_weights() const {
@@ -66,7 +79,10 @@ bool Member::holds_weights() const {
 }
 
 py::Statement Member::declaration(std::string_view attribute) const {
-  if (kind == Kind::Buffer) return py::evaluate(self().method("register_buffer", {py::str(attribute), value}));
+  if (kind == Kind::Buffer) {
+    return py::evaluate(
+        self().method("register_buffer", {py::str(attribute), value, py::kw_unless(is_saved, "persistent", false)}));
+  }
   py::Statement statement =
       py::assign(self().attr(attribute), kind == Kind::Parameter ? py::nn("Parameter", {value}) : value);
   if (origin) statement.origins = {origin};
@@ -83,11 +99,19 @@ std::vector<Member::Key> State::keys_of(const Value* value, std::string_view ent
   return {{std::move(path), value->uses().size() > 1}};
 }
 
+Stored State::kind_of(const Value& constant) const {
+  if (constant.is_weight)
+    return frozen_.contains(constant.constant->bytes().get()) ? Stored::Frozen : Stored::Parameter;
+  if (serves_quantization(constant)) return Stored::Buffer;
+  const bool had_key = keeps_keys_ && constant.role != Role::Unstated && constant.role != Role::Buffer;
+  return had_key ? Stored::SavedConstant : Stored::Constant;
+}
+
 py::Expr State::reference(const Value& constant) {
   const auto home = homes_.find(identity_of(constant));
   if (home == homes_.end()) {
     const std::string_view hint = is_meaningful(constant.name) ? std::string_view(constant.name) : "";
-    return declare(hint, *constant.constant, constant.is_weight, identity_of(*constant.constant, !constant.is_weight),
+    return declare(hint, *constant.constant, kind_of(constant), identity_of(*constant.constant, !constant.is_weight),
                    keys_of(&constant, ""));
   }
   if (home->second.layout == Layout::Other) fail("the weight {} is needed in two layouts", constant.name);
@@ -96,10 +120,10 @@ py::Expr State::reference(const Value& constant) {
 }
 
 py::Expr State::buffer(std::string_view hint, const Tensor& tensor) {
-  return declare(hint, tensor, false, identity_of(tensor, true));
+  return declare(hint, tensor, Stored::Constant, identity_of(tensor, true));
 }
 
-py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity,
+py::Expr State::declare(std::string_view hint, const Tensor& tensor, Stored kind, const std::string& identity,
                         std::vector<Member::Key> keys) {
   if (const auto home = homes_.find(identity); home != homes_.end()) return attribute_at(self(), home->second.key);
   const DType dtype = tensor.dtype();
@@ -108,6 +132,7 @@ py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_par
     dims.push_back(2);
     return py::torch("view_as_complex", {buffer(hint, Tensor(DType::Float64, dims, tensor.bytes()))});
   }
+  const bool is_parameter = kind == Stored::Parameter || kind == Stored::Frozen;
   const std::string kind_name = is_parameter ? "weight" : "constant";
   const std::string key = names_.fresh(hint, kind_name);
   homes_.try_emplace(identity, Home{key, Layout::AsIs, is_parameter});
@@ -127,8 +152,10 @@ py::Expr State::declare(std::string_view hint, const Tensor& tensor, bool is_par
                       py::torch("zeros", arguments),
                       kind_name,
                       std::move(keys),
-                      {{"", unpacked(dtype)}}});
-  tensors_.push_back({key, view::cast(tensor, unpacked(dtype))});
+                      {{"", unpacked(dtype), is_parameter || tensor.size() == 0}},
+                      nullptr,
+                      kind != Stored::Constant});
+  tensors_.push_back({key, view::cast(tensor, unpacked(dtype)), kind});
   return self().attr(key);
 }
 
@@ -175,15 +202,18 @@ std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, co
         continue;
       }
     }
-    tensors_.push_back({key, laid_out(entry)});
-    members_.back().entries.push_back({entry.name, tensors_.back().tensor.dtype()});
+    Stored stored = entry.name == "weight" || entry.name == "bias" ? Stored::Parameter : Stored::Buffer;
+    if (entry.value != nullptr) stored = kind_of(*entry.value);
+    tensors_.push_back({key, laid_out(entry), stored});
+    members_.back().entries.push_back({entry.name, tensors_.back().tensor.dtype(), tensors_.back().is_parameter()});
   }
   return layers_[signature] = self().attr(name);
 }
 
 std::optional<py::Expr> State::any_tensor(std::optional<DType> dtype) const {
-  const auto found =
-      std::ranges::find_if(tensors_, [&](const StoredTensor& each) { return !dtype || each.tensor.dtype() == *dtype; });
+  const auto found = std::ranges::find_if(tensors_, [&](const StoredTensor& each) {
+    return !dtype || (each.tensor.dtype() == *dtype && (each.is_parameter() || each.tensor.size() == 0));
+  });
   return found == tensors_.end() ? std::nullopt : std::optional(attribute_at(self(), found->key));
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "nnferry/graph/graph.h"
@@ -12,10 +13,22 @@
 
 namespace nnferry::pytorch {
 
-/// An entry of the state dict.
+/// A tensor of the module.
 struct StoredTensor {
+  enum class Kind : std::uint8_t {
+    Parameter,
+    Frozen,         ///< A parameter that does not train.
+    Buffer,         ///< One in the state dict, such as a running mean or a quantized weight.
+    Constant,       ///< A buffer outside the state dict.
+    SavedConstant,  ///< One that the state dict has all the same, since the original's had it.
+  };
+
   std::string key;
   Tensor tensor;
+  Kind kind;
+
+  [[nodiscard]] bool is_constant() const { return kind == Kind::Constant || kind == Kind::SavedConstant; }
+  [[nodiscard]] bool is_parameter() const { return kind == Kind::Parameter || kind == Kind::Frozen; }
 };
 
 /// A key of the state dict whose tensor is the one stored under another.
@@ -48,6 +61,7 @@ struct Member {
   struct Entry {
     std::string name;
     DType dtype;
+    bool follows_module;  ///< Whether `half()` and its kin change its type.
   };
 
   Kind kind;
@@ -57,7 +71,10 @@ struct Member {
   std::vector<Key> keys;
   std::vector<Entry> entries;
   std::shared_ptr<const Origin> origin;  ///< Of a layer's first call.
+  bool is_saved = true;                  ///< Whether the state dict has it.
 
+  /// Whether it is a buffer of floats, which keeps its type.
+  [[nodiscard]] bool is_fixed_table() const;
   /// Whether it was trained, as opposed to a mask or a table. Quantized weights are buffers.
   [[nodiscard]] bool holds_weights() const;
   /// Makes it the attribute `attribute` of `self`.
@@ -68,8 +85,9 @@ struct Member {
 class State {
  public:
   /// With `keeps_keys`, the source is a PyTorch module, and a layer is declared only if that gives its weight the key
-  /// that it had.
-  explicit State(bool keeps_keys) : keeps_keys_(keeps_keys) {}
+  /// that it had. `frozen` has the bytes of the weights that do not train.
+  State(bool keeps_keys, std::unordered_set<const ByteSource*> frozen)
+      : keeps_keys_(keeps_keys), frozen_(std::move(frozen)) {}
 
   /// An expression for the constant, in the source's layout. Declares a parameter or buffer if it has no home yet.
   py::Expr reference(const Value& constant);
@@ -81,7 +99,7 @@ class State {
   std::optional<py::Expr> layer(const Node& node, std::string_view kind, const py::Expr& constructor,
                                 const std::vector<LayerTensor>& tensors);
 
-  /// An expression for some stored tensor, of this type if one is given.
+  /// An expression for some stored tensor. If a type is given, one that has it and follows the module.
   [[nodiscard]] std::optional<py::Expr> any_tensor(std::optional<DType> dtype) const;
 
   [[nodiscard]] const std::vector<Member>& members() const { return members_; }
@@ -95,12 +113,14 @@ class State {
     bool is_parameter;
   };
 
-  py::Expr declare(std::string_view hint, const Tensor& tensor, bool is_parameter, const std::string& identity,
+  py::Expr declare(std::string_view hint, const Tensor& tensor, StoredTensor::Kind kind, const std::string& identity,
                    std::vector<Member::Key> keys = {});
+  [[nodiscard]] StoredTensor::Kind kind_of(const Value& constant) const;
   [[nodiscard]] std::vector<Member::Key> keys_of(const Value* value, std::string_view entry) const;
   [[nodiscard]] bool can_hold(const LayerTensor& tensor) const;
 
   bool keeps_keys_;
+  std::unordered_set<const ByteSource*> frozen_;
   py::Names names_ = py::Names::for_attributes();
   std::vector<Member> members_;
   std::vector<StoredTensor> tensors_;
@@ -109,6 +129,9 @@ class State {
   std::unordered_map<std::string, py::Expr> layers_;
   std::vector<Bytes> identified_;  ///< Keeps alive the sources whose addresses are in keys.
 };
+
+/// What a class with these attributes derives from.
+py::Expr base_class(bool has_fixed_tables, bool is_sequential);
 
 /// `self.conv.weight` for the key `conv.weight`, and `self.layers[0].bias` for `layers.0.bias`.
 py::Expr attribute_at(const py::Expr& module, std::string_view key);

@@ -7,16 +7,17 @@
 #include <unordered_set>
 
 #include "nnferry/graph/builder.h"
+#include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
-#include "nnferry/passes/idioms/pattern.h"
+#include "nnferry/passes/junctions.h"
+#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::pytorch {
 namespace {
 
 /// Whether its converter computes the first output as floats.
 bool quantizes(const Node& node) {
-  return is_any(&node, {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger",
-                        "MatMulInteger"});
+  return is_any(&node, {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"});
 }
 
 /// Whether the user's converter turns this input into floats first.
@@ -42,61 +43,21 @@ bool picks_from(const Node& node, std::size_t slot) {
                         "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
 }
 
-/// Quantizers add a layer's bias to its int32 sums.
-bool adds_to_sums(const Node& node) {
-  return node.is("Add") && node.output() != nullptr && node.output()->type.dtype == DType::Int32;
-}
-
-/// A place where elements pass from some values to others, so that all must have one type.
-struct Junction {
-  const Node* node;
-  std::vector<Use> sources;
-  Values results;  ///< Outputs of the node, or inputs of its body.
-};
-
 Value* value_at(const Use& use) { return use.node->input(use.slot); }
 
-std::vector<Junction> loop_junctions(Node& node) {
-  Graph& body = node.subgraph("body");
-  // A Loop's body takes a counter and a condition first, and gives a condition first.
-  const std::size_t skipped = node.is("Loop") ? 2 : 0;
-  const auto scanned = static_cast<std::size_t>(node.attributes.integer("num_scan_inputs", 0));
-  std::vector<Junction> all;
-  for (std::size_t slot = skipped; slot < body.inputs.size(); ++slot) {
-    all.push_back({&node, {{&node, slot}}, {body.inputs[slot]}});
-  }
-  const std::size_t states = all.size() - std::min(scanned, all.size());
-  for (std::size_t slot = 0; slot + (skipped / 2) < body.outputs().size(); ++slot) {
-    Junction& junction = slot < states ? all[slot] : all.emplace_back(Junction{&node});
-    junction.sources.push_back({&body.sink(), slot + (skipped / 2)});
-    junction.results.push_back(node.output(slot));
-  }
-  return all;
-}
-
 std::vector<Junction> junctions_of(Node& node) {
-  if (node.is("Loop") || node.is("Scan")) return loop_junctions(node);
-  std::vector<Junction> all;
-  if (node.is("If")) {
-    for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {
-      all.push_back({&node, {}, {node.output(slot)}});
-      for (Graph* branch : node.subgraphs()) all.back().sources.push_back({&branch->sink(), slot});
-    }
-    return all;
-  }
+  if (!node.subgraphs().empty()) return control_junctions(node);
   Junction junction{&node, {}, node.is("Split") ? node.outputs() : Values{node.output()}};
   for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
-    if (picks_from(node, slot) || adds_to_sums(node)) junction.sources.push_back({&node, slot});
+    if (picks_from(node, slot)) junction.sources.push_back({&node, slot});
   }
-  if (!junction.sources.empty()) all.push_back(std::move(junction));
-  return all;
+  if (junction.sources.empty()) return {};
+  return {std::move(junction)};
 }
 
 bool holds_numbers(const Value* value) {
   return value->type.is_tensor() && (is_integer(value->type.dtype) || is_float(value->type.dtype));
 }
-
-DType carrier_of(DType dtype) { return bit_width(dtype) > 16 ? DType::Float64 : DType::Float32; }
 
 Value* cast(Builder builder, Value* value, DType to) {
   Value* result = builder.op("Cast", {value}, {{"to", static_cast<std::int64_t>(to)}, {"saturate", std::int64_t{0}}});
@@ -104,23 +65,68 @@ Value* cast(Builder builder, Value* value, DType to) {
   return result;
 }
 
-/// A Cast to int32 whose result is carried makes a sum of floats overflow as one of integers does.
-void keep_overflow(Value& sum) {
-  const std::vector<Use> uses = sum.uses();
-  Value* wrapped = cast(Builder::after(*sum.producer()), &sum, DType::Int32);
-  wrapped->type = sum.type;
-  for (const Use& use : uses) use.node->set_input(use.slot, wrapped);
-}
+/// Float32 cannot hold every sum of products. So those stay int32, and floats that are nearly equal run beside them
+/// with the gradient, until the sums become floats themselves.
+class Shadows {
+ public:
+  void follow(Node& node) {
+    Value* result = node.output();
+    if (result == nullptr) return;
+    const Type floats = Type::tensor(DType::Float32, result->type.shape);
+    if (is_any(&node, {"ConvInteger", "MatMulInteger"})) {
+      (shadows_[result] = node.add_output())->type = floats;
+      return;
+    }
+    Value* shadow = of(node.input(0));
+    if (node.is("Add")) {  // Quantizers add a layer's bias to its sums.
+      Value* other = of(node.input(1));
+      if (shadow != nullptr && other != nullptr) {
+        (shadows_[result] = Builder(node).op("Add", {shadow, other}))->type = floats;
+      } else if (shadow != nullptr || other != nullptr) {
+        shadows_[result] = shadow != nullptr ? shadow : other;
+      }
+    } else if (shadow != nullptr && computes({&node, 0})) {
+      join(node, shadow);
+    } else if (shadow != nullptr && picks_from_first_input(node) && node.outputs().size() == 1 &&
+               shadow->type.shape == node.input(0)->type.shape) {
+      Values inputs = node.inputs();
+      inputs[0] = shadow;
+      (shadows_[result] = Builder(node).op(node.full_name(), inputs, node.attributes))->type = floats;
+    }
+  }
+
+ private:
+  [[nodiscard]] Value* of(const Value* sums) const {
+    const auto found = shadows_.find(sums);
+    return found == shadows_.end() ? nullptr : found->second;
+  }
+
+  static void join(Node& user, Value* shadow) {
+    Builder b(user);
+    const DType dtype = user.is("Cast") ? user.output()->type.dtype : DType::Float32;
+    Value* joined =
+        b.op("nnferry::WithGradient", {user.input(0), dtype == DType::Float32 ? shadow : cast(b, shadow, dtype)});
+    joined->type = Type::tensor(dtype, user.input(0)->type.shape);
+    if (user.is("Cast")) {
+      joined->name = user.output()->name;
+      replace_node(user, {joined});
+    } else {
+      user.set_input(0, joined);
+    }
+  }
+
+  std::unordered_map<const Value*, Value*> shadows_;
+};
 
 class Carrier {
  public:
-  void run(Graph& graph) {
+  std::unordered_set<const Value*> run(Graph& graph) {
     Values quantized;
     for_each_node(graph, [&](const Node& node) {
       if (quantizes(node) && node.output() != nullptr && holds_numbers(node.output()))
         quantized.push_back(node.output());
     });
-    if (quantized.empty()) return;
+    if (quantized.empty()) return {};
     for_each_node(graph, [this](Node& node) { survey(node); });
     spread_wanted();
     for (Value* value : quantized) {
@@ -129,9 +135,7 @@ class Carrier {
     spread_carried();
     for (const Junction* junction : chosen_) convert_sources(*junction);
     for (Value* value : carried_in_order_) retype(*value);
-    for (const Junction* junction : chosen_) {
-      if (junction->node->is("Add")) keep_overflow(*junction->node->output());
-    }
+    return std::move(carried_);
   }
 
  private:
@@ -183,10 +187,9 @@ class Carrier {
       if (carried_.contains(value)) continue;
       Graph& graph = source.node->graph();
       Builder b(graph, source.node == &graph.sink() ? nullptr : source.node, junction.node->origin);
-      const DType carrier = carrier_of(value->type.dtype);
       const bool is_number = value->constant && value->constant->size() == 1;
-      source.node->set_input(source.slot,
-                             is_number ? b.constant(view::cast(*value->constant, carrier)) : cast(b, value, carrier));
+      source.node->set_input(source.slot, is_number ? b.constant(view::cast(*value->constant, DType::Float32))
+                                                    : cast(b, value, DType::Float32));
     }
   }
 
@@ -208,7 +211,7 @@ class Carrier {
       original->elements = value.elements;
       for (const Use& use : others) use.node->set_input(use.slot, original);
     }
-    value.type.dtype = carrier_of(value.type.dtype);
+    value.type.dtype = DType::Float32;
     value.elements.reset();
   }
 
@@ -225,6 +228,10 @@ class Carrier {
 
 }  // namespace
 
-void carry_gradients(Graph& graph) { Carrier().run(graph); }
+std::unordered_set<const Value*> carry_gradients(Graph& graph) {
+  Shadows shadows;
+  for_each_node(graph, [&](Node& node) { shadows.follow(node); });
+  return Carrier().run(graph);
+}
 
 }  // namespace nnferry::pytorch

@@ -83,7 +83,7 @@ Search search_keys(Op& op, const Expr& x, const Tensor& keys, Repeated repeated)
 
 Expr look_up(Op& op, std::string_view hint, const Tensor& values, const Expr& indices) {
   const Expr table = op.buffer(hint, values);
-  return values.dtype() == DType::String ? helper("take_strings", {table, indices}) : table.method("take", {indices});
+  return values.dtype() == DType::String ? helper("take_strings", {table, indices}) : table[indices];
 }
 
 }  // namespace nnferry::pytorch

@@ -13,6 +13,12 @@
 namespace nnferry::mxnet::reading {
 namespace {
 
+/// Gluon stores a block's constants, such as anchors, beside its parameters. Their initializer's name tells them.
+bool is_gluon_constant(const SymbolNode& node) {
+  const auto initializer = node.annotations.find("__init__");
+  return node.is_variable() && initializer != node.annotations.end() && initializer->second.starts_with("Constant_");
+}
+
 /// What a node has become.
 struct Converted {
   Terms outputs;
@@ -141,10 +147,12 @@ class Translator {
     }
     if (!diagnostics_.empty()) return;
     remove_dead_nodes(*graph_);
+    for (std::size_t place = 0; place < symbol_->nodes.size(); ++place) {
+      if (is_gluon_constant(symbol_->nodes[place]) && !converted_[place].outputs.empty())
+        converted_[place].outputs[0].value()->is_weight = false;
+    }
     for (Value& value : graph_->values()) {
       if (value.uses().empty()) value.constant.reset();
-      // What a converter made up, such as the sizes of anchors, is not there to be trained.
-      if (value.constant && value.constant->size() > 1 && !value.is_weight) value.role = Role::Buffer;
     }
   }
 

@@ -327,7 +327,7 @@ void retarget(Model& model, const RetargetOptions& options, Diagnostics& diagnos
   if (options.simplify) remove_dead_nodes(graph);
   const Unused unused = options.simplify ? Unused{} : find_unused(graph);
   forget_shapes(graph);
-  mark_weights(graph);
+  mark_weights(model);
   Retargeter(model, options, diagnostics).visit(graph);
   remove_leftovers(graph, unused);
   model.opsets[""] = options.opset;

@@ -129,7 +129,7 @@ def rotate_pairs(
 ) -> Tensor:
     """Turns the first `width` features of each head, in pairs: neighbours, or one from each half."""
     width = width or x.shape[-1]
-    cos, sin = cos.unsqueeze(-3), sin.unsqueeze(-3)
+    cos, sin = cos.unsqueeze(-3).to(x.dtype), sin.unsqueeze(-3).to(x.dtype)
     axis = -1 if interleaved else -2
     pairs = x[..., :width].unflatten(-1, (-1, 2) if interleaved else (2, -1))
     a, b = pairs.unbind(axis)

@@ -53,7 +53,7 @@ def float4_from_bits(bits: Tensor) -> Tensor:
     sizes = torch.tensor(
         [0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float32, device=bits.device
     )
-    return torch.take(torch.cat([sizes, -sizes]), bits.long() & 15)
+    return torch.cat([sizes, -sizes])[bits.long() & 15]
 
 
 def float4_to_bits(x: Tensor) -> Tensor:
@@ -80,13 +80,14 @@ def leading_number(pattern: str, text: str) -> str:
     return found[1].lower()
 
 
-def parse_floats(strings: np.ndarray, device: torch.device) -> Tensor:
+def parse_floats(
+    strings: np.ndarray, dtype: torch.dtype, device: torch.device
+) -> Tensor:
     hexadecimal = r"0x(?:[\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p[+-]?\d+)?"
     pattern = hexadecimal + r"|(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|nan"
     texts = [leading_number(pattern, text) for text in strings.flat]
     values = [float.fromhex(text) if "x" in text else float(text) for text in texts]
-    parsed = torch.tensor(values, dtype=torch.float64, device=device)
-    return parsed.reshape(strings.shape)
+    return torch.tensor(values, dtype=dtype, device=device).reshape(strings.shape)
 
 
 def parse_integers(strings: np.ndarray, device: torch.device) -> Tensor:

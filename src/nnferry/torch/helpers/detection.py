@@ -1,11 +1,9 @@
-"""What detectors do with boxes."""
-
-import itertools
+"""Pools the regions that a detector proposes."""
 
 import torch
 from torch import Tensor
 
-from .resizing import filter_taps
+from .resizing import filter_taps, weighted_rows
 
 
 def roi_taps(
@@ -35,13 +33,23 @@ def pool_samples(
     """Pools regions that have the same number of samples in a bin. The channels come last."""
     rows, down = roi_taps(start[:, 0], step[:, 0], size[0], samples[0], x.shape[1])
     columns, across = roi_taps(start[:, 1], step[:, 1], size[1], samples[1], x.shape[2])
-    values = x[batch[:, None, None], rows[:, :, None], columns[:, None]]
-    values = values * (down[:, :, None] * across[:, None])[..., None]
-    values = torch.unflatten(values.unflatten(2, (size[1], -1)), 1, (size[0], -1))
+    rows = (batch[:, None] * x.shape[1] + rows) * x.shape[2]
+
+    def pairs(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """Spread to [region, bin down, bin across, tap down, tap across]."""
+        first, second = (
+            first.unflatten(1, (size[0], -1)),
+            second.unflatten(1, (size[1], -1)),
+        )
+        return first[:, :, None, :, None], second[:, None, :, None]
+
+    places = torch.add(*pairs(rows, columns)).flatten(3)
+    weights = torch.mul(*pairs(down, across)).flatten(3)
     # ONNX's maximum is that of the weighted neighbours, not of the interpolated samples.
     if mode == "max":
-        return values.amax((2, 4)).to(x.dtype)
-    return (values.sum((2, 4)) / (samples[0] * samples[1])).to(x.dtype)
+        return (x.flatten(0, 2)[places] * weights[..., None]).amax(3).to(x.dtype)
+    shares = weights / (samples[0] * samples[1])
+    return weighted_rows(x.flatten(0, 2), places, shares).to(x.dtype)
 
 
 def roi_align(
@@ -69,14 +77,17 @@ def roi_align(
             for samples in counts[(counts > 0).all(1)].unique(dim=0)
         ]
     x = x.permute(0, 2, 3, 1).contiguous()
-    y = x.new_zeros(len(rois), *size, x.shape[3])
-    most_values = 2**22  # Read at once, which bounds the memory.
+    y = x.new_zeros(len(rois), x.shape[3], *size)
+    most_values = 2**20  # Held at once, which bounds the memory.
     for samples, members in groups:
-        reads = 4 * samples[0] * samples[1] * size[0] * size[1] * max(x.shape[3], 1)
+        taps, channels = 4 * samples[0] * samples[1], max(x.shape[3], 1)
+        reads = (
+            size[0] * size[1] * (taps * channels if mode == "max" else taps + channels)
+        )
         for part in members.split(max(most_values // reads, 1)):
             regions = batch[part], start[part], step[part]
-            y[part] = pool_samples(x, *regions, size, samples, mode)
-    return y.permute(0, 3, 1, 2).contiguous()
+            y[part] = pool_samples(x, *regions, size, samples, mode).permute(0, 3, 1, 2)
+    return y
 
 
 def max_in_bins(x: Tensor, axis: int, bins: list[list[int]]) -> Tensor:
@@ -93,8 +104,8 @@ def max_roi_pool(
 ) -> Tensor:
     if x.is_meta or len(rois) == 0:
         return x.new_zeros(len(rois), x.shape[1], *size)
-    corners = (rois[:, 1:].detach().float() * spatial_scale).double()
-    corners = (corners + 0.5 * corners.sign()).trunc().float()
+    corners = rois[:, 1:].detach().float() * spatial_scale
+    corners = corners.trunc() + (2 * corners.frac()).trunc()
     bounds = []
     for axis, count in enumerate(size):
         first, last = corners[:, 1 - axis, None], corners[:, 3 - axis, None]
@@ -111,68 +122,3 @@ def max_roi_pool(
             )
         ]
     )
-
-
-def overlapping_pairs(a: Tensor, b: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
-    """The indices of the pairs whose intersection over union exceeds the threshold. Each column is a box."""
-    # Few pairs touch at all, so only those are measured.
-    touch = (a[0, :, None] < b[2]) & (a[2, :, None] > b[0])
-    touch &= (a[1, :, None] < b[3]) & (a[3, :, None] > b[1])
-    i, j = touch.nonzero().unbind(1)
-    a, b = a[:, i], b[:, j]
-    shared = (
-        (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp(min=0).prod(0)
-    )
-    union = (a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared
-    overlaps = shared / union > threshold
-    return i[overlaps], j[overlaps]
-
-
-def surviving_boxes(
-    boxes: Tensor, order: Tensor, limit: int, threshold: float
-) -> Tensor:
-    """Takes boxes in `order`, but none that overlaps one taken before. It decides a block of them at a time."""
-    kept = order[:0]
-    for block in order.split(512):
-        if len(kept) >= limit:
-            break
-        is_free = torch.ones_like(block, dtype=torch.bool)
-        is_free[overlapping_pairs(boxes[:, kept], boxes[:, block], threshold)[1]] = (
-            False
-        )
-        block = block[is_free]
-        i, j = overlapping_pairs(boxes[:, block], boxes[:, block], threshold)
-        better, worse = i[i < j], j[i < j]
-        # Each round settles at least one more box, and usually most.
-        keep = everything = torch.ones_like(block, dtype=torch.bool)
-        while not keep.equal(
-            update := everything.index_fill(0, worse[keep[better]], False)
-        ):
-            keep = update
-        kept = torch.cat([kept, block[keep]])
-    return kept[: max(limit, 0)]
-
-
-def non_max_suppression(
-    boxes: Tensor,
-    scores: Tensor,
-    limit: int = 0,
-    iou_threshold: float = 0,
-    score_threshold: float | None = None,
-    centered: bool = False,
-) -> Tensor:
-    """Rows of batch, class and box: by batch, then class, then falling score. Of equal scores, the first box wins."""
-    a, b = boxes.detach().transpose(1, 2).split(2, 1)
-    corners = (a - b / 2, a + b / 2) if centered else (a.minimum(b), a.maximum(b))
-    boxes = torch.cat(corners, 1)
-    ranked, orders = scores.detach().sort(dim=2, descending=True, stable=True)
-    rows = [orders.new_empty(0, 3)]
-    for batch, label in itertools.product(*map(range, scores.shape[:2])):
-        order = orders[batch, label]
-        if score_threshold is not None:
-            order = order[ranked[batch, label] > score_threshold]
-        if len(order) > 0:
-            kept = surviving_boxes(boxes[batch], order, limit, iou_threshold)
-            prefix = kept.new_tensor([batch, label]).expand(len(kept), 2)
-            rows.append(torch.cat([prefix, kept[:, None]], 1))
-    return torch.cat(rows)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .precision import from_float64, full_precision, to_float64
+
 
 def sign(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, x.sign())
@@ -22,8 +24,17 @@ def divide_unsigned(a: Tensor, b: Tensor) -> Tensor:
 
 def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.is_floating_point():
-        return (base.double() ** exponent.double()).to(base.dtype)
+        return from_float64(to_float64(base) ** to_float64(exponent), base)
     return (base.long() ** exponent.long()).to(base.dtype)
+
+
+def mixed_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """Of floats, to an exponent of another type."""
+    dtype = torch.promote_types(full_precision(base).dtype, exponent.dtype)
+    y: Tensor = base.to(dtype) ** exponent.to(dtype)
+    if not exponent.is_floating_point():  # As a float, a large odd one would be even.
+        y = torch.where(exponent.long() % 2 == 1, y.copysign(base), y)
+    return y.to(base.dtype)
 
 
 def shift_left(x: Tensor, count: Tensor, bits: int) -> Tensor:
@@ -38,9 +49,9 @@ def shift_right(x: Tensor, count: Tensor, bits: int, unsigned: bool = False) -> 
 
 
 def shrink(x: Tensor, threshold: float, bias: float) -> Tensor:
-    real = x if x.is_floating_point() else x.double()
+    real = x if x.is_floating_point() else to_float64(x)
     upper = torch.where(real > threshold, real - bias, 0)
-    return torch.where(real < -threshold, real + bias, upper).to(x.dtype)
+    return from_float64(torch.where(real < -threshold, real + bias, upper), x)
 
 
 def gelu_gate(x: Tensor) -> Tensor:

@@ -17,14 +17,14 @@ def find_keys(x: Tensor, keys: Tensor) -> Tensor:
     """The position of each element among the sorted keys, or their number if it is not there."""
     count = keys.shape[0]
     nearest = torch.searchsorted(keys, x.contiguous()).clamp(max=count - 1)
-    return torch.where(keys.take(nearest) == x, nearest, count)
+    return torch.where(keys[nearest] == x, nearest, count)
 
 
 def find_keys_or_nan(x: Tensor, keys: Tensor) -> Tensor:
     """For keys that end in a NaN, which matches every NaN."""
     last = keys.shape[0] - 1
     nearest = torch.searchsorted(keys[:last], x.contiguous())
-    found = torch.where(keys.take(nearest) == x, nearest, last + 1)
+    found = torch.where(keys[nearest] == x, nearest, last + 1)
     return found.masked_fill(x.isnan(), last)
 
 

@@ -204,7 +204,7 @@ def decode_tq2_0(blocks: Tensor) -> Tensor:
 
 
 def decode_mxfp4(blocks: Tensor) -> Tensor:
-    scales = torch.exp2(blocks[:, :1].double() - 128).float()
+    scales = torch.exp2(blocks[:, :1].float() - 128)
     return scales * doubled_float4(bit_planes(blocks[:, 1:], 4, 16))
 
 

@@ -1,11 +1,24 @@
 """Layers and normalisations that PyTorch lacks in ONNX's form."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .precision import cast_floats, full_precision
 
-class TransposedLinear(nn.Module):
+
+def transposed_layer_type() -> Any:
+    """Tools such as peft know a weight of this layout only by the class that transformers has for it."""
+    try:
+        from transformers.pytorch_utils import Conv1D
+    except ImportError:
+        return nn.Module
+    return Conv1D
+
+
+class TransposedLinear(transposed_layer_type()):  # type: ignore[misc]
     """A linear layer whose weight is laid out as [inputs, outputs], as GPT-2's are."""
 
     def __init__(
@@ -15,7 +28,8 @@ class TransposedLinear(nn.Module):
         bias: bool = True,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
+        self.nx, self.nf = inputs, outputs
         self.weight = nn.Parameter(torch.zeros(inputs, outputs, dtype=dtype))
         self.bias = nn.Parameter(torch.zeros(outputs, dtype=dtype)) if bias else None
 
@@ -26,7 +40,9 @@ class TransposedLinear(nn.Module):
 def group_norm(
     x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
-    """Also takes a tensor without positions."""
+    """Also takes a tensor without positions, and weights that autocast has lowered."""
+    if x.dtype == torch.float32:
+        weight, bias = cast_floats((weight, bias), x.dtype)
     return torch.group_norm(x, groups, weight, bias, eps) if x.numel() else x.clone()
 
 
@@ -120,3 +136,8 @@ def lp_normalize(x: Tensor, p: int, axis: int) -> Tensor:
     norm = torch.linalg.vector_norm(x, p, axis, keepdim=True)
     normalized: Tensor = x / torch.where(norm == 0, 1, norm)
     return normalized
+
+
+def determinant(x: Tensor) -> Tensor:
+    """PyTorch has none for 16 bits."""
+    return torch.det(full_precision(x)).to(x.dtype)

@@ -31,7 +31,7 @@ def rotate_by_position(
     """Rotary embedding. `positions` has one entry for each token, or is the first token's."""
     if positions.dim() < 2:
         positions = positions + torch.arange(x.shape[-2], device=x.device)[None]
-    cos, sin = cos[positions[:, None]], sin[positions[:, None]]
+    cos, sin = (table[positions[:, None]].to(x.dtype) for table in (cos, sin))
     if x.dim() == 4:
         return rotate_features(x, cos, sin, interleaved)
     x = heads_first(x, heads or x.shape[2] // (2 * cos.shape[-1]))
@@ -98,7 +98,7 @@ def multi_head_attention(
 
 def extend_cache(past: Tensor | None, new: Tensor, slots: Tensor, total: int) -> Tensor:
     """Writes `new` at each row's `slots`. The cache keeps what is before them, and is zero after them."""
-    past = new[:, :, :0] if past is None else past
+    past = new[:, :, :0] if past is None else past.to(new.dtype)
     past = F.pad(past, (0, 0, 0, max(total - past.shape[2], 0)))
     is_old = torch.arange(past.shape[2], device=new.device) < slots[:, :1]
     past = torch.where(is_old[:, None, :, None], past, 0)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .precision import cast_floats
 from .quantization import dequantize, quantize_dynamic
 from .recurrent import lstm
 
@@ -74,4 +75,5 @@ def dynamic_quantized_lstm(
         is_read = torch.arange(x.shape[0], device=x.device) < lengths.max()
         x = torch.where(is_read[:, None, None], x, 0)
     x = dequantize(*quantize_dynamic(x))
+    w, r, bias, h, c, peepholes = cast_floats((w, r, bias, h, c, peepholes), x.dtype)
     return lstm(x, w, r, bias, lengths, h, c, peepholes, feedback=feedback, **options)

@@ -4,8 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .precision import FixedBuffers
+from .recurrent import is_recorded
 
-class DecisionForest(nn.Module):
+
+class DecisionForest(FixedBuffers):
     """Walks all trees for all rows at once, and combines the votes of the leaves.
 
     The leaves are the first nodes, and lead to themselves. A node's four branches are for a feature that is below
@@ -47,18 +50,32 @@ class DecisionForest(nn.Module):
         self.register_buffer("leaf_weights", torch.zeros(leaves, votes, dtype=dtype))
 
     def find_leaves(self, x: Tensor) -> Tensor:
-        nodes = self.roots.expand(x.shape[0], -1)
-        for _ in range(self.depth):
-            value = x.gather(1, self.features.take(nodes))
-            threshold = self.thresholds.take(nodes)
-            branch = 4 * nodes + (value >= threshold) + (value > threshold)
-            nodes = self.branches.take(branch.add(value.isnan(), alpha=3))
-        return nodes
+        rows = torch.arange(len(x), device=x.device).repeat_interleave(len(self.roots))
+        starts, nodes = rows * x.shape[1], self.roots.repeat(len(x))
+        places, leaves = torch.arange(len(nodes), device=x.device), nodes.clone()
+        values, branches = x.flatten(), self.branches.flatten()
+        for level in range(self.depth):
+            # Few walks are as long as the longest, so those that have ended drop out.
+            if level % 4 == 0 and level > 4 and not (x.is_meta or is_recorded()):
+                leaves[places] = nodes
+                going = (nodes >= len(self.leaf_targets)).nonzero()[:, 0]
+                starts, nodes, places = starts[going], nodes[going], places[going]
+            value = values.index_select(
+                0, starts + self.features.index_select(0, nodes)
+            )
+            threshold = self.thresholds.index_select(0, nodes)
+            side = (
+                (value >= threshold).byte()
+                + (value > threshold)
+                + 3 * value.isnan().byte()
+            )
+            nodes = branches.index_select(0, side.long().add_(nodes, alpha=4))
+        return leaves.index_copy(0, places, nodes).reshape(len(x), len(self.roots))
 
     def combine(self, leaves: Tensor) -> Tensor:
         # On the CPU this adds the trees in order, so a tie between classes rounds as it does in ONNX Runtime.
-        weights = self.leaf_weights[leaves].flatten(1)
-        targets = self.leaf_targets[leaves].flatten(1)
+        weights = F.embedding(leaves, self.leaf_weights).flatten(1)
+        targets = F.embedding(leaves, self.leaf_targets).flatten(1)
         scores = weights.new_full((leaves.shape[0], self.targets + 1), self.unvoted)
         scores = scores.scatter_reduce(
             1, targets, weights, self.reduce, include_self=False

@@ -1,17 +1,18 @@
 """Linear quantization. Quantized numbers are computed as floats, so that gradients can pass through them."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+from .precision import full_precision, without_autocast
+from .windows import for_each_axis, pad_spatial, windows
 
 
 def straight_through(value: Tensor, x: Tensor) -> Tensor:
     """Exactly `value`, with the type and the gradient of `x`."""
     value = value.detach().to(x.dtype)
     return value - (x.detach() - x).nan_to_num() if x.requires_grad else value
-
-
-def full_precision(x: Tensor) -> Tensor:
-    return x if x.dtype == torch.float64 else x.float()
 
 
 def spread_over(x: Tensor, values: Tensor, axis: int = 1, block: int = 0) -> Tensor:
@@ -96,29 +97,64 @@ def quantize_dynamic(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = low.clamp(max=0), high.clamp(min=0)
     scale = torch.where(high == low, 1, (high - low) / torch.full_like(low, 255))
     zero_point = (-low / scale).clamp(0, 255).round().to(torch.uint8)
-    return quantize(x, scale, zero_point, 0, 255), scale.to(x.dtype), zero_point
+    return quantize(x, scale, zero_point, 0, 255), scale, zero_point
 
 
 def without_zero_point(x: Tensor, zero_point: Tensor | None, axis: int = 1) -> Tensor:
-    """In float64, where sums of products are exact, and for which GPUs have the kernels that integers lack."""
-    if zero_point is None:
-        return x.double()
-    return x.double() - spread_over(x, zero_point, axis)
+    x = full_precision(x)
+    return x if zero_point is None else x - spread_over(x, zero_point, axis)
 
 
-def as_int32_sums(sums: Tensor) -> Tensor:
-    """Overflows as int32 does, but keeps the type. It rounds since a GPU may convolve by Fourier transform."""
-    return straight_through(sums.detach().round().long().int(), sums)
+def exact_sums(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The product of matrices of whole numbers up to 255: in int32, and as floats that are only there for its gradient.
+
+    GPUs multiply no integer matrices, and some no float64. Float32 holds any sum of 256 such products.
+    """
+    pieces = zip(a.split(256, -1), b.split(256, -min(b.ndim, 2)), strict=True)
+    parts = (without_autocast(torch.matmul, *piece) for piece in pieces)
+    floats = next(parts)
+    exact = floats.int()
+    for part in parts:
+        exact += part.int()
+        floats = floats + part if part.requires_grad else floats
+    return exact, floats
 
 
-def integer_matmul(
+def matmul_sums(
     a: Tensor,
     b: Tensor,
     a_zero_point: Tensor | None = None,
     b_zero_point: Tensor | None = None,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     a = without_zero_point(a, a_zero_point, -2)
-    return as_int32_sums(a @ without_zero_point(b, b_zero_point, -1))
+    return exact_sums(a, without_zero_point(b, b_zero_point, -1))
+
+
+def conv_sums(
+    x: Tensor,
+    weight: Tensor,
+    x_zero_point: Tensor | None,
+    weight_zero_point: Tensor | None,
+    bias: Tensor | None = None,
+    pads: Sequence[int] = (),
+    stride: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """By a product of matrices, since a GPU may convolve by methods that are not exact."""
+    rank = x.ndim - 2
+    x = pad_spatial(without_zero_point(x, x_zero_point), pads or [0] * 2 * rank)
+    patches = windows(x, weight.shape[2:], *for_each_axis(x, stride, dilation))
+    sizes = patches.shape[2:-rank]
+    patches = patches.movedim(tuple(range(-rank, 0)), tuple(range(2, 2 + rank)))
+    rows = without_zero_point(weight, weight_zero_point, 0).flatten(1)
+    exact, floats = exact_sums(
+        rows.unflatten(0, (groups, -1)),
+        patches.reshape(x.shape[0], groups, rows.shape[1], sizes.numel()),
+    )
+    shape = (x.shape[0], weight.shape[0], *sizes)
+    exact, floats = exact.reshape(shape), floats.reshape(shape)
+    return exact if bias is None else exact + bias.reshape(-1, *[1] * rank), floats
 
 
 def rescale_sums(
@@ -142,9 +178,10 @@ def scaled_matmul(
     """The product of two quantized tensors, in steps of `y_scale`."""
     rows = without_zero_point(a if a.ndim > 1 else a[None], a_zero_point, -2)
     columns = without_zero_point(b if b.ndim > 1 else b[:, None], b_zero_point, -1)
-    sums = rows @ columns
-    if not (a_zero_point.is_floating_point() or b_zero_point.is_floating_point()):
-        sums = as_int32_sums(sums)
+    if a_zero_point.is_floating_point() or b_zero_point.is_floating_point():
+        sums = without_autocast(torch.matmul, rows, columns)
+    else:
+        sums = straight_through(*exact_sums(rows, columns))
     steps = rescale_sums(sums, a_scale, b_scale, y_scale, -1)
     steps = steps if a.ndim > 1 else steps.squeeze(-2)
     return steps if b.ndim > 1 else steps.squeeze(-1)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .host import to_float32
+from .precision import to_float64
 
 
 def interpolate_half_pixel(x: Tensor, size: Sequence[int], mode: str) -> Tensor:
@@ -56,9 +57,13 @@ def source_positions(
     if transform == "asymmetric":
         return index / number(scale)
     if transform == "half_pixel_symmetric":
-        shift = size / 2 * (1 - number(length) / (number(scale) * size))
-        centers = (index.double() + 0.5) / number(scale)
-        return (shift + centers - 0.5).to(index.dtype)
+        # In the order and with the roundings of ONNX Runtime, which ends in float64.
+        rounded = to_float32 if index.dtype == torch.float32 else float
+        scale = rounded(scale)
+        shift = rounded(size / 2 * rounded(1 - rounded(length / rounded(scale * size))))
+        return index.new_tensor(
+            [shift + (i + 0.5) / scale - 0.5 for i in range(length)]
+        )
     centers = (index + 0.5) / number(scale)
     return centers if transform == "tf_half_pixel_for_nn" else centers - 0.5
 
@@ -91,6 +96,29 @@ def filter_taps(
     return below.long() + steps, torch.where(d <= 1, near, far)
 
 
+def weighted_rows(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """Sums of the table's rows, over the last axis of `indices` and `weights`, in one pass."""
+    dtype = torch.promote_types(table.dtype, weights.dtype)
+    taps = indices.shape[-1]
+    shares = weights.reshape(-1, taps).to(dtype)
+    sums = F.embedding_bag(
+        indices.reshape(-1, taps),
+        table.to(dtype),
+        mode="sum",
+        per_sample_weights=shares,
+    )
+    return sums.reshape(*indices.shape[:-1], table.shape[1])
+
+
+def select_along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """`index_select`, which is slow on the last axis of more than two."""
+    if axis < x.ndim - 1 or x.ndim < 3:
+        return x.index_select(axis, indices)
+    return (
+        x.flatten(0, -2).index_select(1, indices).reshape(*x.shape[:-1], len(indices))
+    )
+
+
 def blend_along(
     x: Tensor, axis: int, indices: Tensor, weights: Tensor, exclude_outside: bool
 ) -> Tensor:
@@ -99,9 +127,11 @@ def blend_along(
         weights = weights * (inside == indices)
     weights = weights / weights.sum(1, keepdim=True)
     shape = (-1,) + (1,) * (x.ndim - 1 - axis)
-    y = x.index_select(axis, inside[:, 0]) * weights[:, 0].reshape(shape)
+    y = select_along(x, axis, inside[:, 0]) * weights[:, 0].reshape(shape)
     for tap in range(1, inside.shape[1]):
-        y = y + x.index_select(axis, inside[:, tap]) * weights[:, tap].reshape(shape)
+        y.addcmul_(
+            select_along(x, axis, inside[:, tap]), weights[:, tap].reshape(shape)
+        )
     return y
 
 
@@ -141,11 +171,13 @@ def resize(
     roi = roi or [0] * len(axes) + [1] * len(axes)
     starts, ends = roi[: len(axes)], roi[len(axes) :]
     blends = mode in ("linear", "cubic")
-    is_wide = blends and (x.dtype == torch.float64 or not x.is_floating_point())
-    y, masks = x, []
-    for axis, length, scale, start, end in zip(
-        axes, sizes, scales, starts, ends, strict=True
-    ):
+    is_wide = blends and (
+        x.itemsize == 8 or (x.itemsize == 4 and not x.is_floating_point())
+    )
+    y, masks = to_float64(x) if is_wide and not x.is_complex() else x, []
+    steps = zip(axes, sizes, scales, starts, ends, strict=True)
+    # The last axis is the slowest to read, so it goes where the tensor is smallest.
+    for axis, length, scale, start, end in sorted(steps, reverse=math.prod(scales) > 1):
         size = x.shape[axis]
         if (scale, start, end) == (1, 0, 1):
             continue
@@ -153,7 +185,7 @@ def resize(
             y = y.narrow(axis, 0, 0)
             continue
         # Which element is nearest, and which lies outside, is decided in float32.
-        index = torch.arange(length, dtype=torch.float32, device=x.device)
+        index = torch.arange(length, dtype=torch.float32, device=y.device)
         positions = source_positions(index, size, scale, transform, start, end)
         if transform == "tf_crop_and_resize":
             mask = (positions < 0) | (positions > size - 1)
@@ -162,7 +194,7 @@ def resize(
             index = index.double()
             positions = source_positions(index, size, scale, transform, start, end)
         if not blends:
-            y = y.index_select(axis, nearest_indices(positions, size, mode))
+            y = select_along(y, axis, nearest_indices(positions, size, mode))
             continue
         positions = positions.clamp(0, size - 1) if masks else positions
         stretch = max(1 / scale, 1) if antialias else 1
@@ -171,4 +203,4 @@ def resize(
     y = cast_blended(y, x.dtype, truncate=mode == "linear" and not antialias)
     for mask in masks:
         y = torch.where(mask, index.new_full((), outside).to(y.dtype), y)
-    return y
+    return y.to(x.device)

@@ -1,6 +1,5 @@
 """Reads a tensor between its elements: GridSample, AffineGrid and DeformConv."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resizing import cast_blended, filter_taps
+from .resizing import cast_blended, filter_taps, weighted_rows
 
 
 def fold_into_axis(index: Tensor, size: int, padding: str, aligned: bool) -> Tensor:
@@ -28,28 +27,28 @@ def sample_at(
     padding: str = "zeros",
     aligned: bool = False,
 ) -> Tensor:
-    """`positions` holds a [batch, point] tensor for each spatial axis. The result is [batch, channel, point]."""
-    taps = []
-    for axis, position in enumerate(positions, 2):
+    """`positions` holds a [batch, point] tensor for each spatial axis. The result is [batch, point, channel]."""
+    places = torch.arange(x.shape[0], device=x.device)[:, None, None]
+    weights, is_read = positions[0].new_ones(1), places >= 0
+    for size, position in zip(x.shape[2:], positions, strict=True):
         if mode == "nearest":
-            index = position.round().long()[:, None, :, None]
+            index = position.round().long()[..., None]
             weight = torch.ones_like(index)
         else:
-            cubic_a = -0.75 if mode == "cubic" else None
-            index, weight = filter_taps(position[:, None], cubic_a)
-        inner = fold_into_axis(index, x.shape[axis], padding, aligned)
-        is_read = (inner == index) | (padding != "zeros")
-        offset = inner * math.prod(x.shape[axis + 1 :])
-        parts = offset.unbind(-1), weight.unbind(-1), is_read.unbind(-1)
-        taps.append(list(zip(*parts, strict=True)))
-    flat, y = x.flatten(2), x.new_zeros(())
-    for corner in itertools.product(*taps):
-        offsets, weights, are_read = zip(*corner, strict=True)
-        index = torch.stack(offsets).sum(0).expand(-1, x.shape[1], -1)
-        is_read = torch.stack(are_read).all(0)
-        values = torch.where(is_read, flat.gather(2, index), x.new_zeros(()))
-        y = values if mode == "nearest" else y + values * math.prod(weights)
-    return y
+            index, weight = filter_taps(position, -0.75 if mode == "cubic" else None)
+        inner = fold_into_axis(index, size, padding, aligned)
+        is_read = (is_read[..., None] & (inner == index)[..., None, :]).flatten(2)
+        places = (places[..., None] * size + inner[..., None, :]).flatten(2)
+        weights = (weights[..., None] * weight[..., None, :]).flatten(2)
+    table = x.movedim(1, -1).flatten(0, -2)
+    if padding == "zeros":
+        places = torch.where(is_read, places, len(table))
+        table = torch.cat([table, table.new_zeros(1, x.shape[1])])
+    if mode == "nearest":
+        return table[places[..., 0]]
+    if x.is_complex():
+        return (table[places] * weights[..., None]).sum(2)
+    return weighted_rows(table, places, weights)
 
 
 def grid_sample(
@@ -61,7 +60,7 @@ def grid_sample(
         (point + 1) / 2 * (size - 1) if align_corners else ((point + 1) * size - 1) / 2
         for point, size in zip(points.flip(-1).unbind(-1), x.shape[2:], strict=True)
     ]
-    y = sample_at(x, positions, mode, padding_mode, align_corners)
+    y = sample_at(x, positions, mode, padding_mode, align_corners).mT
     return cast_blended(y.unflatten(2, grid.shape[1:-1]), x.dtype, truncate=True)
 
 
@@ -91,17 +90,24 @@ def deform_conv(
     rank, area = len(kernel), math.prod(kernel)
     batch, channels = x.shape[:2]
     offset = offset.to(torch.promote_types(offset.dtype, torch.float32))
-    offset = offset.reshape(batch * offset_groups, area, rank, math.prod(out))
-    ranges = [torch.arange(size, device=x.device) for size in (*kernel, *out)]
+    points = math.prod(out)
+    offset = offset.reshape(batch * offset_groups, area, rank, points)
+    ranges = [torch.arange(size, device=x.device) for size in (*out, *kernel)]
     index = torch.meshgrid(ranges, indexing="ij")
     positions = []
     for axis in range(rank):
-        regular = index[axis] * dilations[axis] + index[rank + axis] * strides[axis]
-        position = (regular - padding[axis]).reshape(area, -1) + offset[:, :, axis]
+        regular = index[axis] * strides[axis] + index[rank + axis] * dilations[axis]
+        position = (regular - padding[axis]).reshape(-1, area) + offset[:, :, axis].mT
         positions.append(position.flatten(1))
     y = sample_at(x.unflatten(1, (offset_groups, -1)).flatten(0, 1), positions)
+    y = y.reshape(batch, offset_groups, points, area, channels // offset_groups)
     if mask is not None:
-        y = y * mask.reshape(y.shape[0], 1, y.shape[2])
-    y = y.to(x.dtype).reshape(batch, groups, channels // groups * area, math.prod(out))
-    y = (weight.flatten(1).unflatten(0, (groups, -1)) @ y).flatten(1, 2)
+        y = y * mask.reshape(batch, offset_groups, area, points).mT[..., None]
+    y = (
+        y.to(x.dtype)
+        .movedim(1, 3)
+        .reshape(batch, points, area, groups, channels // groups)
+    )
+    filters = weight.flatten(2).mT.flatten(1).unflatten(0, (groups, -1))
+    y = (filters @ y.movedim(3, 1).flatten(3).mT).flatten(1, 2)
     return torch.unflatten(y if bias is None else y + bias[:, None], 2, out)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .precision import full_precision
+
 
 def wrap(indices: Tensor, size: int) -> Tensor:
     """In ONNX, a negative index counts from the back."""
@@ -56,18 +58,13 @@ def scatter(
     x: Tensor, axis: int, indices: Tensor, updates: Tensor, reduction: str = "none"
 ) -> Tensor:
     if reduction == "none":
-        return x.scatter(axis, indices, updates)
+        return x.scatter(axis, indices, updates.type_as(x))
     name = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}[
         reduction
     ]
-    # A mean's sum must not overflow.
-    wide = (
-        x.dtype
-        if reduction != "mean"
-        else torch.float64
-        if x.is_floating_point()
-        else torch.int64
-    )
+    wide = x.dtype
+    if reduction == "mean":  # Its sum must not overflow.
+        wide = full_precision(x).dtype if x.is_floating_point() else torch.int64
     return x.to(wide).scatter_reduce(axis, indices, updates.to(wide), name).to(x.dtype)
 
 
@@ -80,6 +77,9 @@ def scatter_nd(
         rows = rows * x.shape[axis] + wrap(indices[..., axis], x.shape[axis])
     width = math.prod(x.shape[depth:])
     table = x.reshape(math.prod(x.shape[:depth]), width)
+    if reduction == "none" and width > 1:
+        given = updates.reshape(-1, width).type_as(x)
+        return table.index_copy(0, rows.flatten(), given).reshape(x.shape)
     rows = rows.flatten()[:, None].expand(-1, width)
     return scatter(table, 0, rows, updates.reshape(rows.shape), reduction).reshape(
         x.shape
@@ -90,7 +90,7 @@ def write_cache(
     cache: Tensor, update: Tensor, starts: Tensor | None, axis: int, circular: bool
 ) -> Tensor:
     """Writes `update` along `axis`, from each batch entry's own start."""
-    cache, update = cache.movedim(axis, 1), update.movedim(axis, 1)
+    cache, update = cache.movedim(axis, 1), update.movedim(axis, 1).type_as(cache)
     positions = torch.arange(update.shape[1], device=cache.device)[None]
     if starts is not None:
         positions = positions + starts[:, None]

@@ -66,9 +66,13 @@ def pad(
         index = index - first
         if mode == "reflect" and size > 1:
             index = size - 1 - (index % (2 * size - 2) - size + 1).abs()
-        x = x.index_select(
-            axis, first + (index % size if mode == "wrap" else index.clamp(0, size - 1))
-        )
+        index = first + (index % size if mode == "wrap" else index.clamp(0, size - 1))
+        if min(before, after) < 0:
+            x = x.index_select(axis, index)
+        else:  # Copying the middle is faster than picking it.
+            ends = index[:before], index[before + size :]
+            head, tail = (x.index_select(axis, end) for end in ends)
+            x = torch.cat([head, x, tail], axis)
     return x
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .precision import full_precision
+
 
 def dft(
     x: Tensor,
@@ -45,11 +47,15 @@ def stft(
     onesided: bool = True,
 ) -> Tensor:
     """From [batch, samples, 1 or 2] to [batch, frames, bins, 2], without padding."""
-    # In float32 the faint bins of a constant frame cancel to exactly zero, and a phase taken by division is then NaN.
-    frames = x.double().unfold(1, length, step)
+    frames = full_precision(x).unfold(1, length, step)
     if window is not None:
         frames = frames * window
-    return dft(frames.transpose(2, 3), 2, onesided=onesided).to(x.dtype)
+    y = dft(frames.transpose(2, 3), 2, onesided=onesided)
+    # The faint bins of a constant frame may cancel to exactly zero, and a phase taken by division would be NaN. In
+    # the source they hold rounding noise.
+    noise = y.detach().abs().amax((2, 3), keepdim=True) * torch.finfo(y.dtype).eps ** 2
+    is_real = torch.arange(2, device=y.device) == 0
+    return (y + noise * ((y == 0) & is_real)).to(x.dtype)
 
 
 def cosine_window(
@@ -60,10 +66,14 @@ def cosine_window(
     device: torch.device,
 ) -> Tensor:
     """A sum of cosines of rising frequency, with alternating signs."""
-    positions = torch.arange(size, dtype=torch.float64, device="cpu")
-    angles = positions * math.tau / (size if periodic else size - 1)
-    terms = [(-1) ** k * c * torch.cos(k * angles) for k, c in enumerate(coefficients)]
-    return torch.stack(terms).sum(0).to(device, dtype)
+    period = size if periodic else size - 1
+    angles = [i * math.tau / period if period else math.nan for i in range(size)]
+    values = [
+        sum((-1) ** k * c * math.cos(k * angle) for k, c in enumerate(coefficients))
+        for angle in angles
+    ]
+    wide = torch.promote_types(dtype, torch.float32)
+    return torch.tensor(values, dtype=wide, device=device).to(dtype)
 
 
 def mel_weight_matrix(
@@ -82,12 +92,12 @@ def mel_weight_matrix(
     edges = (700 * (10 ** ((first + i * step) / 2595) - 1) for i in range(bands + 2))
     corners = torch.tensor(
         [math.floor((length + 1) * hertz / sample_rate) for hertz in edges],
-        dtype=torch.float64,
-        device="cpu",
+        dtype=torch.promote_types(dtype, torch.float32),
+        device=device,
     )
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
-    bins = torch.arange(length // 2 + 1, device="cpu")[:, None]
+    bins = torch.arange(length // 2 + 1, device=device)[:, None]
     slopes = torch.where(
         bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak)
     )
-    return torch.where(bins == peak, 1, slopes.clamp(min=0)).to(device, dtype)
+    return torch.where(bins == peak, 1, slopes.clamp(min=0)).to(dtype)

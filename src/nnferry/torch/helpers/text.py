@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .precision import FixedBuffers
+
 
 def join_strings(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.asarray(a + b, dtype=object)
@@ -111,6 +113,11 @@ class Tokenizer(nn.Module):
         return start, next((i for i in ends if pattern.fullmatch(text, start, i)), end)
 
     def matches(self, text: str) -> list[str]:
+        if not self.try_longer:
+            tokens = [match[0] for match in self.patterns[0].finditer(text)]
+            # After one that is too short, it looks again from that one's second character.
+            if min(map(len, tokens), default=self.shortest) >= max(self.shortest, 1):
+                return tokens
         tokens, at = [], 0
         while span := self.search(self.patterns[0], text, at):
             start, end = span
@@ -143,7 +150,7 @@ class Tokenizer(nn.Module):
         return pad_string_rows(rows, x.shape, self.pad)
 
 
-class NgramCounter(nn.Module):
+class NgramCounter(FixedBuffers):
     """Adds up the weights of the known n-grams in each row of token numbers, or takes each `once`.
 
     The n-grams form a tree. An edge's key is its state plus its token, and the last edge stands for all that the

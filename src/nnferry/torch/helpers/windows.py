@@ -3,13 +3,15 @@
 `pads` holds the beginnings of all spatial axes, then their ends.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .precision import full_precision
 from .reduction import value_range
 
 
@@ -37,24 +39,37 @@ def pad_spatial(x: Tensor, pads: Sequence[int], value: float = 0) -> Tensor:
     )
 
 
+def windows_along(
+    x: Tensor, axis: int, size: int, stride: int, dilation: int
+) -> Tensor:
+    """A view with the windows in place of the axis, and each one's elements on a new last axis."""
+    span = (size - 1) * dilation + 1
+    # TorchScript cannot export `unfold`, and that cannot give no window.
+    if not torch.onnx.is_in_onnx_export() and x.shape[axis] >= span:
+        return x.unfold(axis, span, stride)[..., ::dilation]
+    starts = torch.arange(x.shape[axis], device=x.device)[: 1 - span or None : stride]
+    taps = [x.index_select(axis, starts + at) for at in range(0, span, dilation)]
+    return torch.stack(taps, -1)
+
+
 def windows(
     x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> Tensor:
     """A view with the windows in place of the spatial axes, and the kernel's axes after them."""
-    for axis, (size, stride, dilation) in enumerate(
-        zip(kernel, strides, dilations, strict=True)
-    ):
-        span = (size - 1) * dilation + 1
-        # TorchScript cannot export `unfold`, and that cannot give no window.
-        if torch.onnx.is_in_onnx_export() or x.shape[2 + axis] < span:
-            starts = torch.arange(x.shape[2 + axis], device=x.device)
-            starts = starts[: 1 - span or None : stride]
-            taps = [
-                x.index_select(2 + axis, starts + at) for at in range(0, span, dilation)
-            ]
-            x = torch.stack(taps, -1)
-        else:
-            x = x.unfold(2 + axis, span, stride)[..., ::dilation]
+    for axis, window in enumerate(zip(kernel, strides, dilations, strict=True), 2):
+        x = windows_along(x, axis, *window)
+    return x
+
+
+def pool_by_axes(
+    combine: Callable[[Tensor, Tensor], Tensor],
+    x: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Tensor:
+    for axis, window in enumerate(zip(kernel, strides, dilations, strict=True), 2):
+        x = functools.reduce(combine, windows_along(x, axis, *window).unbind(-1))
     return x
 
 
@@ -114,9 +129,8 @@ def conv_transpose(
     """Takes `trim` off the ends of the full result; a negative number adds."""
     rank = x.ndim - 2
     if rank <= 3:
-        y = torch.convolution(
-            x, weight, None, strides, [0] * rank, dilations, True, [0] * rank, groups
-        )
+        native = getattr(F, f"conv_transpose{rank}d")
+        y: Tensor = native(x, weight, None, strides, groups=groups, dilation=dilations)
     else:
         spread = x.new_zeros(
             *x.shape[:2],
@@ -191,10 +205,10 @@ def max_pool(
         size > (count - 1) * dilation
         for size, count, dilation in zip(x.shape[2:], kernel, dilations, strict=True)
     )
-    if len(kernel) > 3 or not x.is_floating_point() or not has_window:
-        return windows(x, kernel, strides, dilations).amax(
-            tuple(range(-len(kernel), 0))
-        )
+    # PyTorch's own always finds the indices too, which only a gradient needs.
+    is_worth_it = x.requires_grad or max(kernel) > 16 or torch.onnx.is_in_onnx_export()
+    if len(kernel) > 3 or not (x.is_floating_point() and has_window and is_worth_it):
+        return pool_by_axes(torch.maximum, x, kernel, strides, dilations)
     pooled: Tensor = getattr(F, f"max_pool{len(kernel)}d")(
         x, kernel, strides, 0, dilations
     )
@@ -232,7 +246,11 @@ def max_pool_with_indices(
 def sum_pool(
     x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> Tensor:
-    return windows(x, kernel, strides, dilations).sum(tuple(range(-len(kernel), 0)))
+    if max(kernel) > 16:
+        return windows(x, kernel, strides, dilations).sum(tuple(range(-len(kernel), 0)))
+    return pool_by_axes(torch.add, full_precision(x), kernel, strides, dilations).to(
+        x.dtype
+    )
 
 
 def average_pool(

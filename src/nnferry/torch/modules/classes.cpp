@@ -127,7 +127,8 @@ class ClassWriter {
   }
 
   static Expr base_of(const Module& module) {
-    return py::name("nn").attr(module.items.empty() ? "Module" : "Sequential");
+    const auto is_table = [](const Module* each) { return each->member != nullptr && each->member->is_fixed_table(); };
+    return base_class(std::ranges::any_of(module.children, is_table), !module.items.empty());
   }
 
  private:

@@ -9,6 +9,10 @@ namespace nnferry::pytorch {
 /// nodes. Makes small ones tensors of their own again. Run it before `normalize`, which removes those nodes.
 void separate_merged_parameters(Model& model);
 
+/// A simplifier keeps one of several equal tensors. Gives each layer its own again, where different layers share a
+/// bias, or a vector of one value throughout. Needs `fuse_linear_layers`.
+void separate_shared_vectors(Model& model);
+
 /// Lets a linear layer read an embedding's table, where its own weight is a copy of that. Needs `fuse_linear_layers`.
 void tie_copied_tables(Graph& graph);
 

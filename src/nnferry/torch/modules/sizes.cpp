@@ -79,7 +79,8 @@ class Localizer {
     for (const Module* module = home->parent; module != nullptr; module = module->parent) {
       Locals& locals = locals_[module->id];
       if (!locals.any || locals.any->second > home->depth) locals.any = tensor;
-      if (entry.dtype == tree_->facts->float_type && (!locals.typed || locals.typed->second > home->depth))
+      if (entry.follows_module && entry.dtype == tree_->facts->float_type &&
+          (!locals.typed || locals.typed->second > home->depth))
         locals.typed = tensor;
     }
   }

@@ -79,8 +79,7 @@ void convert_pow(Op& op) {
   } else if (op.dtype(1) == op.dtype(0)) {
     infix("**")(op);
   } else {
-    op.result(py::binary(op.input(0).method("double"), "**", op.input(1).method("double"))
-                  .method("to", {op.dtype_of(op.dtype(0))}));
+    op.result(helper("mixed_power", op.inputs()));
   }
 }
 
@@ -119,6 +118,11 @@ void convert_where(Op& op) {
   const auto is_number = [&](std::size_t slot) {
     return op.number(slot) && op.rank(slot) <= std::max(op.rank(0).value_or(0), op.rank(3 - slot).value_or(0));
   };
+  if (is_trainable(op.dtype(1)) && op.number(1) && op.number(2) && std::max(op.rank(1), op.rank(2)) <= op.rank(0)) {
+    const Expr rest = torch("full_like", {op.input(0), op.scalar(2), kw("dtype", op.dtype_of(op.dtype(1)))});
+    op.result(rest.method("masked_fill", {op.input(0), op.scalar(1)}));
+    return;
+  }
   // One side stays a tensor, to give the result its type.
   const Expr yes = is_number(1) && !is_number(2) ? op.scalar(1) : op.input(1);
   op.result(torch("where", {op.input(0), yes, is_number(2) ? op.scalar(2) : op.input(2)}));

@@ -186,7 +186,7 @@ Expr modified(Op& op, std::string_view attribute, const Expr& x) {
   Graph& graph = op.node().subgraph(attribute);
   op.emitter().bind(*graph.inputs[0], x);
   op.emitter().emit(graph);
-  return op.emitter().object(*graph.outputs()[0]);
+  return op.emitter().operand(graph.sink(), 0);
 }
 
 void convert_flex_attention(Op& op) {

@@ -12,7 +12,7 @@ Expr to_small_integer(const Expr& x, DType dtype) {
 }
 
 void convert_cast(Op& op) {
-  const DType stated = dtype_from_code(op.integer("to", 0));
+  op.ignore({"to"});
   const bool saturate = op.flag("saturate", true);
   const std::string round_mode = op.choice("round_mode", {"up", "down", "nearest"});
   const DType to = op.result_dtype();
@@ -23,21 +23,23 @@ void convert_cast(Op& op) {
     return;
   }
   if (from == DType::String) {
-    x = helper(is_float(to) ? "parse_floats" : "parse_integers", {x, op.device()});
-    from = is_float(to) ? DType::Float64 : DType::Int64;
+    from = DType::Int64;
+    if (is_float(to)) from = to == DType::Float64 ? to : DType::Float32;
+    x = is_float(to) ? helper("parse_floats", {x, torch_dtype(from), op.device()})
+                     : helper("parse_integers", {x, op.device()});
   }
   // PyTorch has few kernels for float8, and float32 holds all its values.
   const bool is_wide = from == DType::Float32 || from == DType::Float64;
   if (!is_wide && (is_small_float(to) || (is_small_float(from) && !is_trainable(to)))) x = x.method("float");
 
-  if (stated == DType::Int32 && to == DType::Float64) {  // See `carry_gradients`.
-    op.result(helper("as_int32_sums", {x}));
-  } else if (to == DType::String) {
+  if (to == DType::String) {
     op.result(helper("format_numbers", {x}));
   } else if (to == DType::Float8E8M0) {
     op.result(helper("to_power_of_two", {x, py::str(round_mode), kw_unless(saturate, "saturate", false)}));
   } else if (is_small_float(to)) {
     op.result(to_small_float(x, to, saturate));
+  } else if (to == DType::Float32 && op.dtype_of(to).variable() == nullptr) {
+    op.result(x.method("float"));
   } else {
     op.result(is_packed(to) ? to_small_integer(x, to) : x.method("to", {op.dtype_of(to)}));
   }

@@ -30,7 +30,7 @@ void convert_if(Op& op) {
       Graph& graph = op.node().subgraph(name);
       emitter.emit(graph);
       for (std::size_t slot = 0; slot < results.size(); ++slot) {
-        if (op.wants(slot)) emitter.add(py::assign(results[slot], emitter.object(*graph.outputs()[slot])));
+        if (op.wants(slot)) emitter.add(py::assign(results[slot], emitter.operand(graph.sink(), slot)));
       }
     });
   };
@@ -63,7 +63,7 @@ class Iteration {
   void step(const std::function<void(Exprs& targets, Exprs& values)>& more = {}) {
     Emitter& emitter = op_->emitter();
     emitter.emit(*body_);
-    const auto result = [&](std::size_t index) { return emitter.object(*body_->outputs()[first_result_ + index]); };
+    const auto result = [&](std::size_t index) { return emitter.operand(body_->sink(), first_result_ + index); };
     for (std::size_t i = 0; i < lists_.size(); ++i) {
       if (!lists_[i].is_none()) emitter.add(py::evaluate(lists_[i].method("append", {result(carried_.size() + i)})));
     }

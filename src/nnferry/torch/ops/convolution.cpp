@@ -1,8 +1,8 @@
-#include "nnferry/torch/ops/convolution.h"
-
 #include <algorithm>
 
+#include "nnferry/torch/op.h"
 #include "nnferry/torch/state.h"
+#include "nnferry/torch/window.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -121,10 +121,20 @@ void convert_conv_transpose(Op& op) {
   const Exprs options = joined(options_of(op, window, padding), {option("output_padding", output_padding, 0)});
   const std::optional<Expr> layer = as_layer(op, "ConvTranspose", window, options);
   const Expr y = layer ? layer->call({op.input(0)})
-                       : functional(fmt::format("conv_transpose{}d", rank),
+                       : op.product(py::name("F").attr(fmt::format("conv_transpose{}d", rank)),
                                     joined({op.input(0), op.input(1), op.input(2)}, options));
   const Exprs crop = torch_pad_order(py::literals(rest));
   op.result(crop.empty() ? y : functional("pad", {y, py::tuple(crop)}));
+}
+
+Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, const Expr& bias) {
+  if (window.rank() > kMostNativeAxes) {
+    return helper("conv", {helper("pad_spatial", {x, window.pads_for(x)}), weight, bias, py::ints(window.strides),
+                           py::ints(window.dilations), groups_of(op)});
+  }
+  const Exprs options = options_of(op, window, window.even_pads().value_or(Ints(window.rank())));
+  return op.product(py::name("F").attr(fmt::format("conv{}d", window.rank())),
+                    joined({padded(window, x), weight, kw_unless(bias.is_none(), "bias", bias)}, options));
 }
 
 Expr convolution(Op& op) {
@@ -136,16 +146,6 @@ Expr convolution(Op& op) {
 }
 
 }  // namespace
-
-Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, const Expr& bias) {
-  if (window.rank() > kMostNativeAxes) {
-    return helper("conv", {helper("pad_spatial", {x, window.pads_for(x)}), weight, bias, py::ints(window.strides),
-                           py::ints(window.dilations), groups_of(op)});
-  }
-  const Exprs options = options_of(op, window, window.even_pads().value_or(Ints(window.rank())));
-  return functional(fmt::format("conv{}d", window.rank()),
-                    joined({padded(window, x), weight, kw_unless(bias.is_none(), "bias", bias)}, options));
-}
 
 void add_convolution_ops(Registry& registry) {
   registry.add("Conv", [](Op& op) { op.result(convolution(op)); });

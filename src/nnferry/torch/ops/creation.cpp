@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "nnferry/torch/dtypes.h"
+#include "nnferry/torch/emitter.h"
 #include "nnferry/torch/op.h"
 
 namespace nnferry::pytorch {
@@ -14,7 +14,7 @@ void convert_constant_of_shape(Op& op) {
   if ((number == 0 && !std::signbit(number)) || number == 1) {
     op.result(op.create(number == 0 ? "zeros" : "ones", {shape}, value.dtype()));
   } else {
-    op.result(op.create("full", {shape, element_literals(value)[0]}, value.dtype()));
+    op.result(op.create("full", {shape, op.emitter().saturated(value, op.dtype_of(value.dtype()))}, value.dtype()));
   }
 }
 

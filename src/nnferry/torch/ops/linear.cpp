@@ -1,3 +1,4 @@
+#include "nnferry/torch/emitter.h"
 #include "nnferry/torch/op.h"
 #include "nnferry/torch/state.h"
 
@@ -7,6 +8,17 @@ namespace {
 using Layout = LayerTensor::Layout;
 
 Expr scaled(const Expr& x, double factor) { return factor == 1 ? x : py::float32(factor) * x; }
+
+/// Whether each result is a single product.
+bool is_outer_product(const Op& op) {
+  return op.node().is("MatMul") && op.rank(0) > 1 && op.rank(1) > 1 && op.dim(0, -1) == 1 && op.dim(1, -2) == 1;
+}
+
+Expr matmul(Op& op, const Expr& a, const Expr& b) {
+  if (is_integer(op.dtype())) return helper("multiply_integers", {a, b});
+  if (!op.emitter().precision().is_exact_product(op.node())) return py::binary(a, "@", b);
+  return is_outer_product(op) ? a * b : op.product(py::name("torch").attr("matmul"), {a, b});
+}
 
 /// A layer for the weight in slot 1. It takes the bias too, if `with_bias` is set and that is one number per output.
 std::optional<Expr> linear_layer(Op& op, bool is_transposed, bool& with_bias) {
@@ -42,40 +54,32 @@ void convert_gemm(Op& op) {
     y = layer->call({x});
   } else {
     has_added_bias = false;
-    y = py::binary(x, "@", is_transposed ? op.input(1).attr("T") : op.input(1));
+    y = matmul(op, x, is_transposed ? op.input(1).attr("T") : op.input(1));
   }
-  const bool is_scaled = alpha != 1 || (op.has(2) && beta != 1);
-  const auto real = [&](const Expr& value) {
-    return is_scaled && is_integer(op.dtype()) ? value.method("double") : value;
-  };
-  y = scaled(real(y), alpha);
-  if (op.has(2) && !has_added_bias && beta != 0) y = y + scaled(real(op.input(2)), beta);
-  op.result(is_scaled && is_integer(op.dtype()) ? y.method("to", {op.dtype_of(op.dtype())}) : y);
+  const bool adds = op.has(2) && !has_added_bias && beta != 0;
+  if (is_integer(op.dtype()) && (alpha != 1 || (adds && beta != 1))) {
+    op.result(helper("scale_integers", {y, py::float32(alpha), adds ? op.input(2) : Expr(), py::float32(beta)}));
+  } else {
+    op.result(adds ? scaled(y, alpha) + scaled(op.input(2), beta) : scaled(y, alpha));
+  }
 }
 
 void convert_einsum(Op& op) {
   Exprs arguments = op.inputs();
-  // PyTorch widens an operand that it sums by itself, and then cannot multiply it with the others.
-  const bool is_widened = is_integer(op.dtype()) && op.dtype() != DType::Int64;
-  for (Expr& operand : arguments) operand = is_widened ? operand.method("long") : operand;
   std::string equation = op.attribute<std::string>("equation").value_or("");
   std::erase(equation, ' ');
   arguments.insert(arguments.begin(), py::str(equation));
-  const Expr y = torch("einsum", arguments);
-  op.result(is_widened ? y.method("to", {op.dtype_of(op.dtype())}) : y);
+  op.result(is_integer(op.dtype()) ? helper("integer_einsum", arguments)
+                                   : op.product(py::name("torch").attr("einsum"), arguments));
 }
 
 }  // namespace
 
 void add_linear_ops(Registry& registry) {
   registry.add("Gemm", convert_gemm, Elements::Computed);
-  registry.add("MatMul", [](Op& op) { op.result(py::binary(op.input(0), "@", op.input(1))); }, Elements::Computed);
+  registry.add("MatMul", [](Op& op) { op.result(matmul(op, op.input(0), op.input(1))); }, Elements::Computed);
   registry.add("Einsum", convert_einsum, Elements::Computed);
-  registry.add("Det", [](Op& op) {
-    const bool is_narrow = bit_width(op.dtype()) < 32;
-    const Expr y = torch("det", {is_narrow ? op.input().method("float") : op.input()});
-    op.result(is_narrow ? y.method("to", {op.dtype_of(op.dtype())}) : y);
-  });
+  registry.add("Det", [](Op& op) { op.result(helper("determinant", {op.input()})); });
 }
 
 }  // namespace nnferry::pytorch

@@ -107,7 +107,9 @@ void convert_mat_mul_n_bits(Op& op) {
   const Expr weight = helper("unpack_block_weight", {op.input(1), op.input(2), optional_input(op, "zero_points", 3),
                                                      optional_input(op, "blocks", 4), kw("columns", op.integer("K", 0)),
                                                      kw("block_size", op.integer("block_size", 0)), kw("bits", bits)});
-  op.result(functional("linear", op.has(5) ? Exprs{op.input(), weight, op.input(5)} : Exprs{op.input(), weight}));
+  Exprs arguments{op.input(), weight.method("to", {op.input().attr("dtype")})};
+  if (op.has(5)) arguments.push_back(op.input(5));
+  op.result(functional("linear", arguments));
 }
 
 void convert_dynamic_quantize_lstm(Op& op) {

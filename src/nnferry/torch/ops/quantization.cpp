@@ -1,8 +1,10 @@
 // These compute quantized numbers as floats. A result becomes its true type unless `carry_gradients` made it a float.
 
+#include <algorithm>
+
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/ops/cast.h"
-#include "nnferry/torch/ops/convolution.h"
+#include "nnferry/torch/window.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -126,21 +128,36 @@ void convert_dynamic_quantize(Op& op) {
   op.result(2, parts[2]);
 }
 
-/// The exact sums of a convolution of input 0, in float64. The arguments other than `bias` are slots.
+/// The sums of a convolution of input 0, as `give_sums` takes them. The arguments other than `bias` are slots.
 Expr integer_convolution(Op& op, std::size_t x_zero, std::size_t weight, std::size_t weight_zero, const Expr& bias) {
   const Window window = Window::read(op, kernel_of(op, weight));
   check_list(op, x_zero, 1);
   check_list(op, weight_zero, op.dim(weight, 0));
-  const Expr x = op.local(helper("without_zero_point", {op.input(0), op.input(x_zero)}));
-  const Expr w = op.local(helper("without_zero_point", {op.input(weight), op.input(weight_zero),
-                                                        kw_unless(is_single(op, weight_zero), "axis", 0)}));
-  return helper("as_int32_sums", {convolve(op, window, x, w, bias)});
+  const std::int64_t groups = op.integer("group", 1);
+  if (groups < 1) fail("group is {}", groups);
+  const auto option = [](std::string_view name, const Ints& values) {
+    return kw_unless(std::ranges::all_of(values, [](std::int64_t each) { return each == 1; }), name, compact(values));
+  };
+  return helper("conv_sums", {op.input(0), op.input(weight), op.input(x_zero), op.input(weight_zero),
+                              kw_unless(bias.is_none(), "bias", bias),
+                              kw_unless(window.pads == Ints(2 * window.rank()), "pads", window.pads_for(op.input(0))),
+                              option("stride", window.strides), option("dilation", window.dilations),
+                              kw_unless(groups == 1, "groups", groups)});
+}
+
+/// The exact sums, and the floats beside them that `carry_gradients` may have asked for.
+void give_sums(Op& op, const Expr& sums) {
+  if (op.wants(1)) {
+    op.results(sums, 2);
+  } else {
+    op.result(sums[0]);
+  }
 }
 
 void convert_qlinear_conv(Op& op) {
   for (const std::size_t slot : {1, 6, 7}) check_list(op, slot, 1);
   check_list(op, 4, op.dim(3, 0));
-  const Expr sums = op.local(integer_convolution(op, 2, 3, 5, op.has(8) ? op.input(8).method("double") : Expr()));
+  const Expr sums = op.local(helper("straight_through", op.unpack(integer_convolution(op, 2, 3, 5, op.input(8)), 2)));
   give_steps(op, helper("rescale_sums", {sums, op.input(1), op.input(4), op.input(6)}));
 }
 
@@ -158,8 +175,9 @@ void add_quantization_ops(Registry& registry) {
   registry.add("DynamicQuantizeLinear", convert_dynamic_quantize);
   registry.add("QLinearConv", convert_qlinear_conv);
   registry.add("QLinearMatMul", convert_qlinear_matmul);
-  registry.add("ConvInteger", [](Op& op) { give_integers(op, integer_convolution(op, 2, 1, 3, {}), DType::Int32); });
-  registry.add("MatMulInteger", [](Op& op) { give_integers(op, helper("integer_matmul", op.inputs()), DType::Int32); });
+  registry.add("ConvInteger", [](Op& op) { give_sums(op, integer_convolution(op, 2, 1, 3, {})); });
+  registry.add("MatMulInteger", [](Op& op) { give_sums(op, helper("matmul_sums", op.inputs())); });
+  registry.add("nnferry::WithGradient", [](Op& op) { op.result(helper("straight_through", op.inputs())); });
 }
 
 }  // namespace nnferry::pytorch

@@ -1,9 +1,11 @@
 #include "nnferry/torch/ops/recurrent.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "nnferry/graph/views.h"
+#include "nnferry/torch/emitter.h"
 #include "nnferry/torch/state.h"
 
 namespace nnferry::pytorch {
@@ -117,9 +119,15 @@ class Recurrence {
   }
 
   void convert() {
-    const std::optional<Expr> layer = is_native() ? make_layer() : std::nullopt;
-    if (layer) {
+    if (const std::optional<Expr> layer = is_native() ? make_layer() : std::nullopt) {
       call_layer(*layer);
+    } else if (const std::optional<Expr> own = has_own_weights() ? make_own_layer() : std::nullopt) {
+      Exprs arguments{op_->input(kX)};
+      for (std::size_t slot = kLengths; const char* name : {"lengths", "h", "c"}) {
+        arguments.push_back(kw_unless(!op_->has(slot), name, op_->input(slot)));
+        ++slot;
+      }
+      op_->results(own->call(arguments), cell_->states + 1);
     } else {
       call_helper(op_->input(kW), op_->input(kR));
     }
@@ -129,16 +137,19 @@ class Recurrence {
     Op& op = *op_;
     Exprs arguments{op.input(kX), w, r, op.input(kBias), op.input(kLengths), op.input(kInitialH)};
     if (cell_->states == 2) arguments.insert(arguments.end(), {op.input(kInitialC), op.input(kPeepholes)});
-    arguments.insert(
-        arguments.end(),
-        {kw_unless(direction_ != "reverse", "reverse", true), kw_unless(!is_batch_first_, "batch_first", true),
-         kw_unless(has_default_activations(), "activations", activation_list()),
-         kw_unless(!clip_, "clip", py::float32(clip_.value_or(0))),
-         kw_unless(!variant_, cell_->type == "GRU" ? "linear_before_reset" : "input_forget", true)});
+    std::ranges::move(options(), std::back_inserter(arguments));
     op.results(helper(cell_->helper, arguments), cell_->states + 1);
   }
 
  private:
+  /// For a helper, or for a layer from `ops.py`.
+  [[nodiscard]] Exprs options() const {
+    return {kw_unless(direction_ != "reverse", "reverse", true), kw_unless(!is_batch_first_, "batch_first", true),
+            kw_unless(has_default_activations(), "activations", activation_list()),
+            kw_unless(!clip_, "clip", py::float32(clip_.value_or(0))),
+            kw_unless(!variant_, cell_->type == "GRU" ? "linear_before_reset" : "input_forget", true)};
+  }
+
   [[nodiscard]] bool has_default_activations() const {
     return std::ranges::all_of(iota(std::ssize(activations_)), [&](std::size_t i) {
       return activations_[i] == cell_->activations[i % cell_->activations.size()];
@@ -186,26 +197,53 @@ class Recurrence {
   /// PyTorch's GRU is the one that ONNX calls `linear_before_reset`.
   [[nodiscard]] bool is_native() const {
     const Op& op = *op_;
+    // A layer of another type than the module's is called through a function, which takes no packed sequence.
+    const bool can_pack = direction_ != "reverse" && op.dtype() == op.emitter().facts().float_type;
     return (has_default_activations() || is_relu_rnn()) && !clip_ && variant_ == (cell_->type == "GRU") &&
-           !op.has(kLengths) && !op.has(kPeepholes) && op.is_weight(kW) && op.is_weight(kR) &&
-           (!op.has(kBias) || op.is_weight(kBias));
+           !op.has(kPeepholes) && !(op.has(kLengths) && !can_pack) && has_own_weights();
+  }
+
+  [[nodiscard]] bool has_own_weights() const {
+    return std::ranges::all_of(std::array{kW, kR, kBias, kPeepholes},
+                               [this](std::size_t slot) { return !op_->has(slot) || op_->is_weight(slot); });
   }
 
   [[nodiscard]] std::int64_t hidden_size() const { return op_->constant(kR)->dims().back(); }
 
-  std::optional<Expr> make_layer() {
-    Op& op = *op_;
+  /// The input's and the state's size.
+  [[nodiscard]] Exprs checked_sizes() const {
+    const Op& op = *op_;
     if (op.rank(kW) != 3 || op.rank(kR) != 3) fail("its weights do not have three axes");
     const std::int64_t rows = hidden_size() * std::ssize(cell_->gate_order);
     const std::int64_t input_size = op.constant(kW)->dims().back();
     if (op.constant(kW)->dims() != Ints{directions_, rows, input_size} ||
         op.constant(kR)->dims() != Ints{directions_, rows, hidden_size()} ||
-        (op.has(kBias) && op.constant(kBias)->dims() != Ints{directions_, 2 * rows})) {
+        (op.has(kBias) && op.constant(kBias)->dims() != Ints{directions_, 2 * rows}) ||
+        (op.has(kPeepholes) && op.constant(kPeepholes)->dims() != Ints{directions_, 3 * hidden_size()})) {
       fail("its weights do not fit each other and its direction");
     }
+    return {input_size, hidden_size()};
+  }
+
+  std::optional<Expr> make_own_layer() {
+    Op& op = *op_;
+    Exprs arguments = checked_sizes();
+    arguments.insert(arguments.end(),
+                     {kw_unless(op.has(kBias), "bias", false), kw_unless(!op.has(kPeepholes), "peepholes", true),
+                      kw_unless(directions_ == 1, "bidirectional", true), op.layer_dtype(kW)});
+    std::ranges::move(options(), std::back_inserter(arguments));
+    std::vector<LayerTensor> tensors{{"weight_ih", op.node().input(kW)}, {"weight_hh", op.node().input(kR)}};
+    if (op.has(kBias)) tensors.push_back({"bias", op.node().input(kBias)});
+    if (op.has(kPeepholes)) tensors.push_back({"peepholes", op.node().input(kPeepholes)});
+    return op.layer(cell_->helper, helper(cell_->type, arguments), tensors);
+  }
+
+  std::optional<Expr> make_layer() {
+    Op& op = *op_;
+    const Exprs sizes = checked_sizes();
     const std::vector<LayerTensor> tensors = layer_tensors(op, *cell_, kW, 0);
-    const Exprs arguments{input_size,
-                          hidden_size(),
+    const Exprs arguments{sizes[0],
+                          sizes[1],
                           kw_unless(!is_relu_rnn(), "nonlinearity", py::str("relu")),
                           kw_unless(op.has(kBias), "bias", false),
                           kw_unless(!is_batch_first_, "batch_first", true),
@@ -226,11 +264,12 @@ class Recurrence {
       return is_batch_first_ ? swapped(state).method("contiguous") : state;
     };
     Exprs arguments{in_order(op.input(kX))};
+    if (op.has(kLengths)) arguments = {layer, arguments[0], op.input(kLengths)};
     if (op.has(kInitialH) || op.has(kInitialC)) {
       const Expr h = initial(kInitialH, kInitialC);
       arguments.push_back(cell_->states == 2 ? py::tuple({h, initial(kInitialC, kInitialH)}) : h);
     }
-    const Exprs results = op.unpack(layer.call(arguments), 2);
+    const Exprs results = op.unpack(op.has(kLengths) ? helper("run_packed", arguments) : layer.call(arguments), 2);
     const Expr y = in_order(results[0]).method("unflatten", {2, py::ints({directions_, hidden_size()})});
     op.result(0, is_batch_first_ ? y : y.method("transpose", {1, 2}));
     const Exprs states = cell_->states == 2 ? op.unpack(results[1], 2) : Exprs{results[1]};

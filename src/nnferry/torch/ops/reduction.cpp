@@ -63,10 +63,16 @@ auto reducer(std::function<Expr(Op&, const Reduction&, const Expr&)> reduce) {
   };
 }
 
-Expr real(const Op& op, const Expr& x) { return is_float(op.dtype()) ? x : x.method("double"); }
-
 /// For reductions whose steps may overflow a 16-bit float although the result does not.
-Expr wide(const Op& op, const Expr& x) { return bit_width(op.dtype()) == 16 ? x.method("float") : real(op, x); }
+Expr wide(const Op& op, const Expr& x) { return bit_width(op.dtype()) == 16 ? x.method("float") : x; }
+
+/// For reductions that compute with fractions. Integers go through float64.
+auto real_reducer(std::function<Expr(Op&, const Reduction&, const Expr&)> reduce) {
+  return reducer([reduce = std::move(reduce)](Op& op, const Reduction& reduction, const Expr& x) {
+    if (is_float(op.dtype())) return reduce(op, reduction, x);
+    return helper("from_float64", {reduce(op, reduction, helper("to_float64", {x})), x});
+  });
+}
 
 auto extreme(std::string_view method, std::string_view exact) {
   return [=](Op& op) {
@@ -118,10 +124,11 @@ void add_reduction_ops(Registry& registry) {
                  return r.by_method("sum", is_unsigned(op.type().dtype) ? x : x.method("abs"));
                }),
                Computed);
-  registry.add("ReduceL2", reducer([](Op& op, R r, X x) { return r.by_helper("reduce_l2", real(op, x)); }), Computed);
-  registry.add("ReduceMean", reducer([](Op& op, R r, X x) { return r.by_method("mean", real(op, x)); }), Computed);
-  registry.add("ReduceLogSum", reducer([](Op& op, R r, X x) { return r.by_method("sum", wide(op, x)).method("log"); }));
-  registry.add("ReduceLogSumExp", reducer([](Op& op, R r, X x) { return r.by_method("logsumexp", wide(op, x)); }));
+  registry.add("ReduceL2", real_reducer([](Op&, R r, X x) { return r.by_helper("reduce_l2", x); }), Computed);
+  registry.add("ReduceMean", real_reducer([](Op&, R r, X x) { return r.by_method("mean", x); }), Computed);
+  registry.add("ReduceLogSum",
+               real_reducer([](Op& op, R r, X x) { return r.by_method("sum", wide(op, x)).method("log"); }));
+  registry.add("ReduceLogSumExp", real_reducer([](Op& op, R r, X x) { return r.by_method("logsumexp", wide(op, x)); }));
   registry.add("ReduceMax", extreme("amax", "reduce_max"), Ordered);
   registry.add("ReduceMin", extreme("amin", "reduce_min"), Ordered);
   registry.add("ArgMax", arg_extreme("argmax"), Ordered);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "nnferry/torch/emitter.h"
 #include "nnferry/torch/op.h"
 #include "nnferry/torch/window.h"
 
@@ -16,7 +17,10 @@ void convert_grid_sample(Op& op) {
   // PyTorch's `nearest` breaks ties differently, and in 16 bits its coordinates are too coarse.
   const bool is_native = (dtype == DType::Float32 || dtype == DType::Float64) && op.dtype(1) == dtype &&
                          mode != "nearest" && (rank == 4 || (rank == 5 && mode == "linear"));
-  const Exprs arguments{op.input(0), op.input(1), kw("mode", py::str(is_native ? "bi" + mode : mode)),
+  // After `double()`, a fixed grid is still float32.
+  const bool may_differ = is_native && op.emitter().precision().is_precise(op.node());
+  const Expr grid = may_differ ? op.input(1).method("type_as", {op.input(0)}) : op.input(1);
+  const Exprs arguments{op.input(0), grid, kw("mode", py::str(is_native ? "bi" + mode : mode)),
                         kw_unless(is_native && padding == "zeros", "padding_mode", py::str(padding)),
                         kw("align_corners", op.flag("align_corners"))};
   op.result(is_native ? functional("grid_sample", arguments) : helper("grid_sample", arguments));

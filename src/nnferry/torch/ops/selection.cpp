@@ -115,8 +115,11 @@ void convert_scatter_elements(Op& op) {
   const std::int64_t axis = op.integer("axis", 0);
   const Expr indices = wrapped_indices(op, 1, op.size(0, axis));
   op.result(scatter(op, [&](const Expr& x, const Expr& updates, const Expr& reduction) {
-    return reduction.children().empty() ? x.method("scatter", {axis, indices, updates})
-                                        : helper("scatter", {x, axis, indices, updates, reduction});
+    // Under autocast, two floats may differ in type.
+    const bool is_plain = reduction.children().empty();
+    return is_plain ? x.method("scatter",
+                               {axis, indices, is_trainable(op.dtype()) ? updates.method("type_as", {x}) : updates})
+                    : helper("scatter", {x, axis, indices, updates, reduction});
   }));
 }
 

@@ -14,7 +14,7 @@ constexpr std::string_view kKeywords =
 
 /// Modules, built-ins, and the letters that linters find ambiguous.
 constexpr std::string_view kGlobals =
-    "Any F Image Model Path Tensor ValueError ctypes io itertools load load_file math nn np ops re self torch "
+    "Any F Image Model Path Tensor ValueError ctypes io itertools load math nn np ops re save self storage torch "
     "abs all any bool dict enumerate float int isinstance len list max min object print range reversed round slice "
     "sorted str sum super tuple zip I O l";
 

@@ -431,7 +431,11 @@ class Printer {
       case If: clause(indent, keyword("if "), each.value, ":"); break;
       case For: clause(indent, with(keyword("for "), each.target, " in "), each.value, ":"); break;
       case With: clause(indent, keyword("with "), each.value, ":"); break;
-      case Class: with(keyword("class "), each.target.call({each.value}), ":").print(indent, out_); break;
+      case Class: {
+        const Exprs bases = is_several(each.value) ? each.value.children() : Exprs{each.value};
+        with(keyword("class "), each.target.call(bases), ":").print(indent, out_);
+        break;
+      }
       case Function: function_header(each, indent); break;
     }
     block(each.body, indent + kIndent);
@@ -465,7 +469,9 @@ std::string print_imports(const std::function<bool(std::string_view)>& is_used) 
   };
   // In the order that import sorters want.
   static constexpr auto kImports = std::to_array<Import>({
+      {0, "contextlib", "import "},
       {0, "ctypes", "import "},
+      {0, "functools", "import "},
       {0, "io", "import "},
       {0, "itertools", "import "},
       {0, "math", "import "},
@@ -478,10 +484,10 @@ std::string print_imports(const std::function<bool(std::string_view)>& is_used) 
       {1, "torch", "import "},
       {1, "F", "import torch.nn.functional as "},
       {1, "Image", "from PIL import "},
-      {1, "load_file", "from safetensors.torch import "},
       {1, "Tensor", "from torch import "},
       {1, "nn", "from torch import "},
       {2, "ops", "from . import "},
+      {2, "storage", "from . import "},
   });
   std::string out;
   const Import* last = nullptr;

@@ -44,7 +44,7 @@ struct Statement {
   Kind kind;
   /// Assign, For: a variable, an attribute, or a tuple of them. Function, Class: the name.
   Expr target;
-  /// Function: the result's annotation. Class: the base. Delete, Nonlocal: a tuple of variables.
+  /// Function: the result's annotation. Class: the base, or a tuple of them. Delete, Nonlocal: a tuple of variables.
   /// Docstring: a literal of our own.
   Expr value;
   Block body;
