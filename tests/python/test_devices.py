@@ -5,11 +5,12 @@ Which operators a device has is read from the table that PyTorch ships. The limi
 
 import functools
 import re
-import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import node_cases
+import numpy as np
 import published
 import pytest
 import test_ops_microsoft
@@ -18,8 +19,8 @@ import test_ops_recurrent
 import torch
 import torchgen
 import yaml
-import zoo
-from support import convert, parse, source_of
+from onnx.reference import ReferenceEvaluator
+from support import assert_is_formatted, assert_same, convert, parse, run_module, with_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -125,14 +126,22 @@ def test_other_operators(tmp_path):
     "nodes",
     [
         "y = MatMul (x, x)",
-        "y = Gemm <alpha = 0.5, beta = 2.0> (x, x, x)",
-        'y = Einsum <equation = "ij,jk->ki"> (x, x)',
+        "r = ReduceMax <keepdims = 0> (x, first)  v = ReduceMax <keepdims = 0> (r, first)  y = MatMul (v, x)",
+        "r = ReduceMax <keepdims = 0> (x, first)  y = Gemm <alpha = 0.5, beta = 2.0> (r, r, r)",
+        *(f'y = Einsum <equation = "{each}"> (x, x)' for each in ("bij,bjk->ki", "...ij,...jk", "...ij,...ij->i")),
+        'y = Einsum <equation = "...ii->..."> (x)',
         "y = ReduceMean (x)",
     ],
 )
 def test_products_of_integers(nodes, tmp_path):
-    package = convert(parse(f"g (int64[3, 3] x) => (y) {{ {nodes} }}"), tmp_path)
-    assert faults_of(package, [torch.arange(9).reshape(3, 3)]) == []
+    model = with_weights(parse(f"g (int32[2, 3, 3] x) => (y) {{ {nodes} }}"), first=[0])
+    package, x = convert(model, tmp_path), np.arange(18, dtype=np.int32).reshape(2, 3, 3) * 301
+    assert faults_of(package, to_torch([x])) == []
+    if "...ij->i" in nodes:  # The reference evaluator does not sum over an ellipsis.
+        expected = [(x * x).sum((0, 2), np.int32)]
+    else:
+        expected = ReferenceEvaluator(model).run(None, {"x": x})
+    assert_same(run_module(package.load(), [x]), [np.asarray(each, np.int32) for each in expected])
 
 
 @published.each_model
@@ -140,14 +149,19 @@ def test_a_published_model(path, tmp_path):
     assert faults_of(*published.converted(path, tmp_path)) == []
 
 
-def test_a_package_that_needs_a_recent_pytorch_says_so(tmp_path):
-    zoo.export(zoo.build("gpt2"), tmp_path / "gpt2.onnx", False)
-    attends = convert(tmp_path / "gpt2.onnx", tmp_path)
-    plain = convert(parse("g (float[2] x) => (y) { y = Relu (x) }"), tmp_path)
-    assert "scaled_dot_product_attention" in source_of(attends)
-    names = [Path(each.__file__).parent.name for each in (plain, attends)]
-    script = "import torch; torch.__version__ = type(torch.__version__)('2.4.1'); import {}; print('ok'); import {}"
-    command = [sys.executable, "-c", script.format(*names)]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert result.stdout == "ok\n"
-    assert "ImportError: this model needs PyTorch 2.5 or later: in 2.4.1" in result.stderr
+@pytest.mark.parametrize(
+    ("graph", "too_old", "floor"),
+    [
+        ("(float[2] x) => (y) { y = Relu (x) }", "2.4.1", None),
+        ("(float[1, 2, 3, 4] x) => (y) { y = Attention (x, x, x) }", "2.4.1", "2.5"),
+        ("(float[4] x) => (y) { y = RMSNormalization (x, x) }", "2.5.0", None),
+        ("(float16[4] x) => (y) { y = RMSNormalization (x, x) }", "2.5.1", "2.6"),
+        ("(float[4] x) => (y) { y = Cast <to = 24> (x) }", "2.6.0", "2.7"),
+    ],
+)
+def test_a_package_that_needs_a_later_pytorch_says_so(graph, too_old, floor, tmp_path, monkeypatch):
+    model = parse(f"g {graph}", opset=24)
+    assert_is_formatted(convert(model, tmp_path))
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(too_old))
+    with pytest.raises(ImportError, match=f"needs PyTorch {floor} or later: in {too_old}") if floor else nullcontext():
+        convert(model, tmp_path)

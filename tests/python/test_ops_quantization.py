@@ -188,6 +188,14 @@ def test_gradients_pass_an_integer_bias(tmp_path):
     assert_same(gradient_of(check(model, tmp_path, [x], tolerance=EXACT), x)[1], np.array([[3, 7]], F32))
 
 
+def test_gradients_pass_sums_that_are_added_and_moved(tmp_path):
+    model = parse("""g (float[1,2] x) => (float[] y) { q = QuantizeLinear(x, s) a = MatMulInteger(q, w)
+        b = MatMulInteger(q, w) c = Add(a, b) t = Transpose(c) y = DequantizeLinear(t, s) }""")
+    x = np.array([[3, 4]], F32)
+    package = check(with_weights(model, s=F32(1), w=np.array([[1, 2], [3, 4]], U8)), tmp_path, [x], tolerance=EXACT)
+    assert_same(gradient_of(package, x)[1], np.array([[6, 14]], F32))
+
+
 STEP = """a = DequantizeLinear(state, s) b = DequantizeLinear(row, s) c = Add(a, b)
     next = QuantizeLinear(c, s) doubled = Add(state, state) kept = Identity(next)"""
 LOOPS = {

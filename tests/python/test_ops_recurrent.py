@@ -6,6 +6,7 @@ import torch
 from support import Case, assert_same, check, check_case, convert, floats, ints, run_module, run_onnxruntime
 from torch import nn
 
+import nnferry
 from nnferry.values import to_numpy, to_torch
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -72,6 +73,8 @@ def test_any_other_is_a_module_with_its_own_weights(case, tmp_path):
     assert all(each.grad.abs().max() > 0 for each in layer.parameters())
     with torch.no_grad():
         assert not module(*to_torch(inputs))[1].is_inference()
+    traced = torch.fx.symbolic_trace(nnferry.convert(model))
+    assert torch.equal(traced(*to_torch(inputs))[0], results[0])
 
 
 @pytest.mark.parametrize("case", OTHERS, ids=str)

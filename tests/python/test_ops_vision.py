@@ -8,7 +8,7 @@ import pytest
 import torch
 from other_answers import check_answer, run_reference
 from PIL import Image
-from support import Case, assert_same, check, check_case, convert, floats, ints, run_module
+from support import Case, assert_same, check, check_case, convert, floats, ints, run_module, run_onnxruntime
 
 IMAGE = floats(2, 4, 7, 9)
 ROIS = np.array(
@@ -138,3 +138,20 @@ def test_image_decoder(tmp_path):
 def test_refuses_malformed_nodes(case, reason, tmp_path):
     with pytest.raises(NotImplementedError, match=reason):
         convert(case.model("constants")[0], tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_suppression_in_a_crowd(seed, tmp_path):
+    """Enough boxes that only the best are ranked at first, with ties, and with rows that are nearly empty."""
+    random = np.random.default_rng(seed)
+    batch, classes, count = [(1, 1, 6000), (2, 5, 1500), (1, 30, 400)][seed % 3]
+    corners = random.uniform(0, random.choice([3, 30, 300]), (batch, count, 2))
+    boxes = np.concatenate([corners, corners + random.uniform(5, 20, corners.shape)], 2)
+    scores = random.random((batch, classes, count)) ** random.choice([1, 1, 300], (batch, classes, 1))
+    scores = np.float32(scores.round(random.choice([1, 3, 9])))
+    least = [None, np.float32([0.05]), np.float32([0.97])][seed // 3 % 3]
+    case = Case(
+        "NonMaxSuppression", [np.float32(boxes), scores, ints(random.choice([3, 40, 900])), np.float32([0.5]), least]
+    )
+    model, inputs = case.model()
+    assert_same(run_module(convert(model, tmp_path).load(), inputs), run_onnxruntime(model, inputs))

@@ -147,6 +147,13 @@ def test_fragile_steps_stay_float32(name, mode, tmp_path):
     assert run(module, inputs, "double").dtype == torch.float64
 
 
+@pytest.mark.parametrize("name", ["angles by a longer product", "a huge bound", "all filled"])
+def test_a_graph_module_can_still_be_traced(name):
+    model, x = fragile(name)
+    module, x = nnferry.convert(model), torch.from_numpy(x)
+    assert torch.equal(torch.fx.symbolic_trace(module)(x), module(x))
+
+
 @pytest.mark.parametrize("name", FRAGILE)
 def test_fp16_keeps_the_same_steps(name, tmp_path):
     model, x = fragile(name)
@@ -182,11 +189,11 @@ def test_a_half_model_with_float32_layers(mode, tmp_path):
 def test_tables_keep_their_type_in_any_part_of_the_model(tmp_path):
     zoo.export(zoo.build("llama"), tmp_path / "model.onnx", False)
     model = convert(tmp_path / "model.onnx", tmp_path).load()
-    (before,) = model.buffers()
-    model.model.model.rotary_emb.half()
-    (after,) = model.bfloat16().float().buffers()
+    (before,) = model.model.model.rotary_emb.buffers()
+    (after,) = model.model.model.rotary_emb.half().bfloat16().float().buffers()
     assert after is before
-    assert [each.device.type for each in model.to("meta", torch.half).buffers()] == ["meta"]
+    (moved,) = model.to("meta", torch.half).model.model.rotary_emb.buffers()
+    assert (moved.device.type, moved.dtype) == ("meta", torch.float32)
 
 
 @pytest.mark.parametrize("case", ROTARY_AND_GROUPED, ids=str)

@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import onnx
+import peft
 import pytest
 import torch
+import zoo
 from paddle_judge import Row, cases
 from support import check, convert, floats, parse, real_models, run_command, source_of, with_weights
 
@@ -190,3 +192,21 @@ def test_the_command_counts_parameters_and_tables(tmp_path):
     onnx.save(with_weights(model, **tensors), tmp_path / "model.onnx")
     result = run_command("convert", "model.onnx", "-o", "out", cwd=tmp_path)
     assert result.stdout == "out: 1,260 parameters (60 frozen), 1 fixed table\n"
+
+
+@pytest.mark.parametrize(("name", "targets"), [("gpt2", ["c_attn", "c_proj"]), ("llama", ["q_proj", "v_proj"])])
+def test_lora_trains_merges_and_saves(name, targets, tmp_path):
+    subject = zoo.build(name)
+    zoo.export(subject, tmp_path / "model.onnx", False)
+    package, inputs = convert(tmp_path / "model.onnx", tmp_path), subject.inputs(2, 7)
+    config = peft.LoraConfig(r=2, target_modules=targets, fan_in_fan_out=name == "gpt2")
+    adapted = peft.get_peft_model(package.load(), config)
+    with torch.autocast("cpu", torch.bfloat16):
+        adapted(*inputs).float().square().mean().backward()
+    torch.optim.AdamW(adapted.parameters(), lr=0.3).step()
+    expected = adapted(*inputs)
+    assert (expected - subject.module(*inputs)).abs().max() > 1e-2
+    with pytest.raises(ValueError, match="merge any adapters"):
+        package.save(adapted)
+    package.save(adapted.merge_and_unload())
+    torch.testing.assert_close(package.load()(*inputs), expected, rtol=1e-4, atol=1e-5)

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from torch import fx, nn
+from torch import nn
 
 from nnferry.custom import Function
 from nnferry.fx.sources import Source
+from nnferry.fx.tracing import as_one_node
 
 
 class OnnxMapping(NamedTuple):
@@ -15,21 +16,11 @@ class OnnxMapping(NamedTuple):
     outputs: tuple[str, ...]
 
 
-def _first_proxy(values: Any) -> fx.Proxy | None:
-    for value in values:
-        found = _first_proxy(value) if isinstance(value, list | tuple) else value
-        if isinstance(found, fx.Proxy):
-            return found
-    return None
-
-
 class Leaf(nn.Module):
     """Stays one node when the module that holds it is traced, as quantization and other tools do."""
 
+    @as_one_node
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        proxy = _first_proxy((*args, *kwargs.values()))
-        if proxy is not None and isinstance(proxy.tracer, fx.Tracer):
-            return proxy.tracer.create_proxy("call_module", proxy.tracer.path_of_module(self), args, kwargs)
         return self.compute(*args, **kwargs)
 
     def compute(self, *args: Any, **kwargs: Any) -> Any:

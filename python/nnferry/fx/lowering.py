@@ -56,6 +56,14 @@ def _is_unpacking(target: ast.expr) -> bool:
     return isinstance(target, ast.Tuple) and all(isinstance(item, ast.Name) for item in target.elts)
 
 
+def _is_untraceable(expr: ast.expr) -> bool:
+    """As nodes, these would run, but nothing could trace the module again: they need a dtype or a function itself."""
+    calls = [_dotted(part.func) for part in ast.walk(expr) if isinstance(part, ast.Call)]
+    own = _dotted(expr.func) if isinstance(expr, ast.Call) else None
+    is_limit = ["torch", "finfo"] in calls and (isinstance(expr, ast.Attribute) or own in (["max"], ["min"]))
+    return is_limit or own == ["ops", "without_autocast"]
+
+
 class _Detacher(ast.NodeTransformer):
     """Makes a statement take the module's members as arguments, which keeps them where the generated class has them."""
 
@@ -142,6 +150,8 @@ class Lowering:
 
     def _lower(self, expr: ast.expr) -> Any:
         """Raises `_NoNodeError` before it adds any node."""
+        if _is_untraceable(expr):
+            raise _NoNodeError
         match expr:
             case ast.Constant(value=value):
                 return value

@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 
 from nnferry.fx.pickling import state_of
+from nnferry.fx.tracing import as_one_node
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Source:
             for value in vars(module).values():
                 if isinstance(value, type) and issubclass(value, nn.Module) and value.__module__ == name:
                     self._make_picklable(value)
+                    if value.__name__ in ("RNN", "GRU", "LSTM"):  # They loop over the steps.
+                        value.forward = as_one_node(value.forward)
             sys.modules[name] = module
         return sys.modules[name]
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 #include <ranges>
+#include <span>
 
-#include "nnferry/graph/views.h"
 #include "nnferry/passes/junctions.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/passes/weights.h"
@@ -26,13 +26,15 @@ std::optional<double> number_in(const Value* value) {
   return value->constant->floats()[0];
 }
 
+/// Reads a float32 tensor piece by piece.
 double largest_finite(const Tensor& tensor) {
-  constexpr std::int64_t kPiece = 1 << 16;
-  const Tensor flat = tensor.reshaped({tensor.size()});
-  double largest = 0;
-  for (std::int64_t start = 0; start < flat.size(); start += kPiece) {
-    for (const double element : view::slice(flat, 0, start, std::min(start + kPiece, flat.size())).floats())
-      largest = std::max(largest, std::isfinite(element) ? std::abs(element) : 0);
+  constexpr std::int64_t kPiece = 1 << 18;
+  float largest = 0;
+  std::vector<float> piece;
+  for (std::int64_t start = 0; start < tensor.size(); start += kPiece) {
+    piece.resize(static_cast<std::size_t>(std::min(kPiece, tensor.size() - start)));
+    tensor.bytes()->read(byte_count(DType::Float32, start), std::as_writable_bytes(std::span(piece)));
+    for (const float element : piece) largest = std::max(largest, std::isfinite(element) ? std::abs(element) : 0);
   }
   return largest;
 }

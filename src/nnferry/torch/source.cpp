@@ -1,7 +1,6 @@
 #include "nnferry/torch/source.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 
@@ -93,25 +92,34 @@ py::Statement save_function() {
                          {path, either(either(py::name("Path"), py::name("str")), {}), Expr()}}};
 }
 
-/// These calls exist in older versions too, but give other results there.
-bool needs_recent_torch(const Sources& sources) {
-  return std::ranges::any_of(
-      std::array{".scaled_dot_product_attention(", ".rms_norm(", "nn.RMSNorm("}, [&](std::string_view call) {
-        return sources.model.find(call) != std::string::npos || sources.ops.find(call) != std::string::npos;
-      });
-}
-
-std::string print_init(bool checks_version) {
-  constexpr std::string_view kCheck = R"(if torch.__version__ < "2.5":
+/// Code that stops the import where an older PyTorch would give a wrong result or an obscure error. Often empty.
+std::string version_check(const Sources& sources) {
+  const auto mentions = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(words, [&](std::string_view word) {
+      return sources.model.find(word) != std::string::npos || sources.ops.find(word) != std::string::npos;
+    });
+  };
+  const auto check = [](std::string_view version, std::string_view reason) {
+    return fmt::format(R"(if torch.__version__ < "{0}":
     raise ImportError(
-        f"this model needs PyTorch 2.5 or later: in {torch.__version__}, attention and "
-        "RMSNorm can give wrong results"
+        f"this model needs PyTorch {0} or later: in {{torch.__version__}}, "
+        "{1}"
     )
 
-)";
+)",
+                       version, reason);
+  };
+  const bool has_rms_norm = mentions({".rms_norm(", "nn.RMSNorm("});
+  if (mentions({"torch.float8_e8m0fnu"})) return check("2.7", "there is no float8_e8m0fnu");
+  if ((has_rms_norm || mentions({"nn.InstanceNorm"})) && mentions({"torch.float16", ": float16"}))
+    return check("2.6", "RMSNorm and InstanceNorm overflow in float16");
+  const bool is_at_risk = has_rms_norm || mentions({".scaled_dot_product_attention("});
+  return is_at_risk ? check("2.5", "attention and RMSNorm are missing or can give NaN") : "";
+}
+
+std::string print_init(const std::string& check) {
   return fmt::format("{}{}from .model import Model, load, save\n\n{}__all__ = [\"Model\", \"load\", \"save\"]\n",
-                     header("a PyTorch model and its weights"), checks_version ? "import torch\n\n" : "",
-                     checks_version ? kCheck : "");
+                     header("a PyTorch model and its weights"), check.empty() ? "" : "import torch\n\n", check);
 }
 
 /// The name of the module in the package that is a copy of `file`.
@@ -164,7 +172,7 @@ Sources print_sources(const Program& program, bool has_loader) {
                   py::print_imports([&](std::string_view name) { return globals.contains(name); }) +
                   import_custom(program, globals, sources) + "\n\n" + py::print(module);
   if (!has_loader) return sources;
-  sources.init = print_init(needs_recent_torch(sources));
+  sources.init = print_init(version_check(sources));
   sources.storage = storage_source().front();
   return sources;
 }

@@ -69,7 +69,7 @@ class Cell:
             is_gate = torch.arange(len(w), device=w.device) < len(w) - self.width
             slopes = torch.ones_like(bias[0]).masked_fill(is_gate, slope)
             w, r, bias = w * slopes[:, None], r * slopes[:, None], bias * slopes
-            bias = torch.stack([bias[0].add(is_gate, alpha=offset), bias[1]])
+            bias = torch.stack([bias[0] + is_gate.type_as(bias) * offset, bias[1]])
             peepholes = None if peepholes is None else peepholes * slope
         self.w, self.r, self.bias = w, r, bias
         self.peepholes = () if peepholes is None else peepholes.chunk(3)
