@@ -11,7 +11,7 @@ export PYTHONPATH := $(CURDIR)/python
 CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-install test-sanitized test-pretrained fuzz wheel lint format bench example operators clean system
+.PHONY: build demo test test-install test-sanitized test-oldest test-pretrained fuzz wheel lint format bench example operators clean system
 .NOTPARALLEL:
 
 build: need-build
@@ -26,7 +26,16 @@ test: build need-test env-paddle2 env-paddle3 env-mxnet
 	build/nnferry_tests --gtest_brief=1
 	$(VENV)/bin/python -m pytest -q -n $(JOBS)
 
-# Downloads about 600 MB from Hugging Face.
+# Generated code under the oldest PyTorch and an old safetensors. Left out: that PyTorch's dynamo exporter, the types
+# that the two lack, and what its CPU kernels cannot do in 16 bits (docs/devices.md).
+TOO_NEW := True or dynamo or e8m0 or FNUZ or powers_of_two or every_type or every_pair or test_bit_cast or \
+  cast_as_inputs or instancenorm_float16 or (in_float16 and SimplifiedLayerNorm) or no_operator_raises or (every_mode and candy)
+test-oldest: build env-oldest
+	$(CACHE)/oldest/bin/python -m pytest -q -n $(JOBS) -k 'not ($(TOO_NEW))' \
+	  $(addprefix tests/python/test_,backend.py exactness.py idioms.py module.py precision.py real_models.py storage.py) \
+	  tests/python/test_ops_*.py
+
+# Downloads about 1.3 GB from Hugging Face.
 test-pretrained: build need-test
 	$(VENV)/bin/python -m pytest -q -rP tests/pretrained
 
@@ -60,11 +69,12 @@ format: need-lint
 	$(VENV)/bin/ruff format --quiet
 
 bench: build need-bench env-paddle2 env-paddle3 env-paddle2_rival env-paddle3_rival
-	missed=0; for name in convert scaling large paddle readable eager; do \
+	missed=0; for name in convert scaling large paddle readable eager looping; do \
 	  $(VENV)/bin/python bench/$$name.py $(CACHE)/bench/$$name || missed=1; done; exit $$missed
 
 example: build need-test
 	$(VENV)/bin/python examples/finetune_minilm.py build/minilm
+	$(VENV)/bin/python examples/finetune_lora.py build/lora
 
 operators: build
 	for page in tools/*_page.py; do $(VENV)/bin/python $$page || exit; done

@@ -78,10 +78,10 @@ def nodes_of(path, *ops):
     return [node for node in onnx.load(path).graph.node if node.op_type in ops]
 
 
-def run_in_pieces(path, folder, inputs, cuts):
+def cut_apart(path, inputs, cuts):
     """Gives the users of each value in `cuts` what ONNX Runtime computed for it, so that no error passes a cut.
 
-    Returns what the converted model and ONNX Runtime compute for those values and for the outputs, by name.
+    Returns that model, its inputs, and what ONNX Runtime computes for those values and for the outputs, by name.
     """
     cuts = list(dict.fromkeys(cuts))
     names = cuts + [output.name for output in onnx.load(path).graph.output]
@@ -92,8 +92,13 @@ def run_in_pieces(path, folder, inputs, cuts):
     for name in cuts:
         dtype = helper.np_dtype_to_tensor_dtype(expected[name].dtype)
         model.graph.input.append(helper.make_tensor_value_info(f"{name}.given", dtype, expected[name].shape))
-    actual = run_module(convert(model, folder).load(), inputs + [expected[name] for name in cuts])
-    return dict(zip(names, actual, strict=True)), expected
+    return model, inputs + [expected[name] for name in cuts], expected
+
+
+def run_in_pieces(path, folder, inputs, cuts):
+    """What the converted model and ONNX Runtime compute between the cuts, by name."""
+    model, given, expected = cut_apart(path, inputs, cuts)
+    return dict(zip(expected, run_module(convert(model, folder).load(), given), strict=True)), expected
 
 
 def compare_named(label, actual, expected, names, tolerance):
@@ -136,11 +141,8 @@ def test_piper(tmp_path):
 
 def test_kokoro(tmp_path):
     path, inputs = download(KOKORO, "onnx/model.onnx"), kokoro_inputs()
-    angle, spectrum = kokoro_angle(path), kokoro_spectrum(path)
-    actual, expected = run_in_pieces(path, tmp_path, inputs, [angle, spectrum])
-    compare_named("angle", actual, expected, [angle], EXACT)
-    compare_named("spectrum from the same angle", actual, expected, [spectrum], EXACT)
-    compare_named("waveform from the same spectrum", actual, expected, ["waveform"], EXACT)
+    model, given, _ = cut_apart(path, inputs, [kokoro_angle(path), kokoro_spectrum(path)])
+    check_whole(model, tmp_path, [given], EXACT)
 
 
 def test_quantized_kokoro(tmp_path):
