@@ -82,6 +82,7 @@ def test_long_sequences_lose_no_more_than_in_the_original(name, dynamo, tmp_path
     inputs = subject.inputs(2, 1024)
     package = convert(tmp_path / "model.onnx", tmp_path)
     assert_is_formatted(package)
+    assert ("full_precision" in source_of(package)) == (name == "careful")
     for mode in MODES:
         limit = 1.5 * error(subject.module, inputs, mode)
         for module in (package.load(), nnferry.convert(tmp_path / "model.onnx")):
@@ -110,6 +111,11 @@ FRAGILE = {
     ),
     "angles of times": ("c = Unsqueeze (x, last)  a = Mul (c, k)  y = Sin (a)", FREQUENCIES, TIMES),
     "a phase": ("s = Mul (x, k)  a = CumSum (x, zero)  y = Sin (a)", np.float32(1), np.full(3000, 0.75, np.float32)),
+    "a bias by position": (
+        "n = Size (x)  i = Range (zero, n, one)  p = Cast <to = 1> (i)  b = Mul (p, k)  s = Add (x, b)  y = Softmax (s)",
+        np.float32(0.25),
+        floats(3000) / 2,
+    ),
     "the largest bound": ("y = Clip (x, , k)", np.float32(LARGEST), floats(9)),
     "a huge bound": ("y = Max (x, k)", np.float32(-1e9), floats(9)),
     "a huge fill": ("m = Less (x, half)  w = Where (m, k, x)  y = Softmax (w)", np.float32(-1e9), floats(9)),

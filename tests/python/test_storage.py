@@ -203,6 +203,7 @@ def test_a_checkpoint_that_does_not_fit_is_named(package, tmp_path):
     with pytest.raises(ValueError, match="Git LFS pointer"):
         package.load()
     package.load(weights=state | {"position_ids": torch.arange(9), "mask": torch.ones(1, 1, 4, 4).tril()})
+    package.load(weights=state | {"shared.weight": state["embedding.weight"]})
 
 
 def test_constants_come_with_the_class(package):
@@ -220,9 +221,13 @@ class Positions(nn.Module):
         angles = torch.arange(40.0)[:, None] * 0.6 ** torch.arange(8)
         self.register_buffer("table", torch.cat([angles.sin(), angles.cos()], 1))
         self.embed = nn.Embedding(100, 16)
+        self.plain, self.unbiased = nn.LayerNorm(16, elementwise_affine=False), nn.LayerNorm(16, bias=False)
+        self.instance = nn.InstanceNorm1d(16)
+        nn.init.normal_(self.unbiased.weight)
 
     def forward(self, tokens):
-        return self.embed(tokens) + self.table[: tokens.shape[1]]
+        x = self.plain(self.embed(tokens)) + self.table[: tokens.shape[1]]
+        return self.instance(self.unbiased(x).transpose(1, 2))
 
 
 @pytest.mark.parametrize("dynamo", [False, True])

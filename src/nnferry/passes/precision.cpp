@@ -255,7 +255,8 @@ Precision::Source Precision::source_of(const Node& node) const {
         has_positions || given == Source::Phase || (given == Source::Fixed && node.input(slot)->type.rank() != 0);
   }
   if (source < Source::Phase) return source;
-  return has_positions && before_phase_.contains(&node) && can_lift(node) ? Source::Phase : Source::Data;
+  const bool is_sensitive = before_phase_.contains(&node) || before_softmax_.contains(&node);
+  return has_positions && is_sensitive && can_lift(node) ? Source::Phase : Source::Data;
 }
 
 /// The range of its results, if it is precise. Sets `is_out_of_range` if it must be for the sake of a range.
@@ -332,6 +333,11 @@ void Precision::find_phases(const std::vector<Node*>& nodes) {
         (!before_phase_.empty() && any_user(*node, leads_on) &&
          (is_elementwise(*node) || only_moves(*node) || is_any(node, {"CumSum", "Resize", "MatMul", "Einsum"}))))
       before_phase_.insert(node);
+    // A softmax reads differences, and a bias that grows with the position would swallow the scores.
+    const auto is_scores = [this](const Use& use) { return before_softmax_.contains(use.node); };
+    const bool shifts = is_any(node, {"Add", "Sub", "Where"}) || is_rearrangement(*node);
+    if (node->is("Softmax") || (shifts && !before_softmax_.empty() && any_user(*node, is_scores)))
+      before_softmax_.insert(node);
   }
 }
 
@@ -352,10 +358,11 @@ void Precision::find_deliberate(const std::vector<Node*>& nodes) {
       } else if (options_.idle_casts.is_read_through(*node, slot) && !steps_before.contains(input->producer())) {
         steps = steps.value_or(0);
       } else {
-        has_lowered = true;
+        has_lowered = has_lowered || !input->is_weight;
       }
     }
-    if (steps && can_lift(*node) && !(has_lowered && is_product(*node)))
+    // Many casts only move a tensor to a device. A residual sum would carry one of those through the whole model.
+    if (steps && can_lift(*node) && !(has_lowered && (is_product(*node) || node->is("Add"))))
       steps_before[node] = *steps + (only_moves(*node) ? 0 : 1);
   }
   for (const Node* node : nodes | std::views::reverse) {

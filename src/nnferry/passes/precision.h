@@ -59,7 +59,7 @@ class Precision {
     Plain,      ///< Integers or single numbers, only moved about: it may as well be made in the lower type.
     Fixed,      ///< Positions, sizes and tables, and arithmetic on them.
     Quantized,  ///< Quantized numbers and their scales.
-    Phase,      ///< Data, with positions or tables, on its way to an angle, an index or a coordinate.
+    Phase,      ///< Data, with positions or tables, on its way to an angle, an index, a coordinate or a softmax.
     Data,       ///< Float inputs and weights.
   };
   enum class Range : std::uint8_t {
@@ -95,6 +95,7 @@ class Precision {
   std::unordered_set<const Node*> exact_products_;
   std::unordered_set<const Node*> deliberate_;
   std::unordered_set<const Node*> before_phase_;
+  std::unordered_set<const Node*> before_softmax_;
   std::unordered_set<const Value*> joined_;  ///< The precise results of control flow.
   std::set<std::pair<const Node*, std::size_t>> precise_ports_;
 };

@@ -93,6 +93,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     if (!options.flat) premises = recover_idioms(graph, is_from_pytorch);
     fuse_linear_layers(graph);
     if (!options.flat) {
+      drop_made_up_affines(model);
       separate_shared_vectors(model);
       tie_copied_tables(graph);
       name_packed_weights(model);

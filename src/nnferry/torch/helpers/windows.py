@@ -227,20 +227,24 @@ def max_pool_with_indices(
     """The indices count through the whole input, not through one channel."""
     rank = len(kernel)
     pads = pool_pads(x, kernel, strides, dilations, pads, ceil)
-    positions = torch.arange(x.numel(), device=x.device)
+    sizes = x.shape[2:]
+    positions = torch.arange(math.prod(sizes), device=x.device)
     if column_major:
-        positions = positions.reshape(*x.shape[:2], *x.shape[:1:-1]).permute(
-            0, 1, *range(rank + 1, 1, -1)
-        )
+        positions = positions.reshape(sizes[::-1]).permute(*range(rank)[::-1])
     positions = windows(
-        pad_spatial(positions.reshape(x.shape), pads, -1), kernel, strides, dilations
+        pad_spatial(positions.reshape(1, 1, *sizes), pads, -1),
+        kernel,
+        strides,
+        dilations,
     ).flatten(-rank)
     values = windows(
         pad_spatial(x, pads, value_range(x.dtype)[0]), kernel, strides, dilations
     ).flatten(-rank)
     largest = values.amax(-1, keepdim=True)
     first = ((positions >= 0) & ~(values < largest)).byte().argmax(-1, keepdim=True)
-    return largest[..., 0], positions.gather(-1, first)[..., 0]
+    starts = torch.arange(x.shape[0] * x.shape[1], device=x.device) * math.prod(sizes)
+    within = positions.expand_as(values).gather(-1, first)[..., 0]
+    return largest[..., 0], within + starts.reshape(*x.shape[:2], *[1] * rank)
 
 
 def sum_pool(

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "nnferry/graph/views.h"
+#include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/regularity.h"
 #include "nnferry/torch/modules/scopes.h"
 
@@ -113,6 +114,29 @@ void separate_merged_parameters(Model& model) {
     copy->type = Type::of(*copy->constant);
     copy->role = source->role;
     node.graph().erase(node);
+  });
+}
+
+void drop_made_up_affines(Model& model) {
+  if (model.producer != "pytorch") return;
+  for_each_node(*model.graph, [](Node& node) {
+    const bool is_layer_norm = node.is("LayerNormalization") && node.outputs().size() == 1;
+    if ((!is_layer_norm && !node.is("InstanceNormalization")) || !has_module_scope(*node.origin)) return;
+    const auto is_made_up = [&](std::size_t slot, double number) {
+      const Value* value = node.input(slot);
+      return value == nullptr ||
+             (value->constant && value->role == Role::Unstated && value->type.rank() <= node.input(0)->type.rank() &&
+              idioms::uniform_value(*value, true) == number);
+    };
+    if (!is_made_up(2, 0)) return;
+    const bool is_bare = is_made_up(1, 1);
+    if (is_layer_norm) node.set_inputs({node.input(0), node.input(1)});
+    if (!is_bare) return;
+    if (!is_layer_norm) node.attributes.set("num_groups", node.input(1)->constant->size());
+    node.attributes.erase("stash_type");
+    node.domain = "nnferry";
+    node.op = is_layer_norm ? "LayerNorm" : "GroupNorm";
+    node.set_inputs({node.input(0)});
   });
 }
 

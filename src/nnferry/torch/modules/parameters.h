@@ -9,6 +9,9 @@ namespace nnferry::pytorch {
 /// nodes. Makes small ones tensors of their own again. Run it before `normalize`, which removes those nodes.
 void separate_merged_parameters(Model& model);
 
+/// For a norm without a weight or a bias, PyTorch's exporters make up ones and zeros. Takes those out again.
+void drop_made_up_affines(Model& model);
+
 /// A simplifier keeps one of several equal tensors. Gives each layer its own again, where different layers share a
 /// bias, or a vector of one value throughout. Needs `fuse_linear_layers`.
 void separate_shared_vectors(Model& model);

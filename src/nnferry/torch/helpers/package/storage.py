@@ -116,7 +116,9 @@ def tied_keys(model: nn.Module) -> list[list[str]]:
     return list(groups.values())
 
 
-def check_keys(missing: list[str], extra: dict[str, Tensor]) -> None:
+def check_keys(
+    missing: list[str], extra: dict[str, Tensor], taken: list[Tensor]
+) -> None:
     norms = [key[:-12] for key in extra if key.endswith(".running_var")]
     if norms:
         raise ValueError(
@@ -124,12 +126,16 @@ def check_keys(missing: list[str], extra: dict[str, Tensor]) -> None:
             "The exporter folded them into the layers before them. Do the same with "
             "torch.nn.utils.fuse_conv_bn_eval, or export the model without folding"
         )
-    # Positions and masks cannot have been trained. Any other tensor may have been folded into a weight.
-    unknown = [
-        key
-        for key, each in extra.items()
-        if each.is_floating_point() and not (each.ndim > 2 and each.equal(each.sign()))
-    ]
+
+    def is_harmless(tensor: Tensor) -> bool:
+        """Positions, a mask, or a weight under a second name. Any other tensor may have been folded into a weight."""
+        if not tensor.is_floating_point():
+            return True
+        is_mask = tensor.ndim > 2 and tensor.equal(tensor.sign())
+        alike = (each for each in taken if each.shape == tensor.shape and each.ndim > 1)
+        return is_mask or any(each.equal(tensor.type_as(each)) for each in alike)
+
+    unknown = [key for key, each in extra.items() if not is_harmless(each)]
     faults = [f"lacks {listed(missing)}"] if missing else []
     faults += [f"has {listed(unknown)}, which the model lacks"] if unknown else []
     if faults:
@@ -158,7 +164,8 @@ def load_model(
             shared = nn.Parameter(given[0]) if is_parameter else given[0]
             state.update(dict.fromkeys(keys, shared))
     result = model.load_state_dict(state, strict=False, assign=True)
-    check_keys(result.missing_keys, {key: state[key] for key in result.unexpected_keys})
+    extra = {key: state.pop(key) for key in result.unexpected_keys}
+    check_keys(result.missing_keys, extra, list(state.values()))
     return model.to(device).eval()
 
 
