@@ -137,10 +137,8 @@ def test_products_of_integers(nodes, tmp_path):
     model = with_weights(parse(f"g (int32[2, 3, 3] x) => (y) {{ {nodes} }}"), first=[0])
     package, x = convert(model, tmp_path), np.arange(18, dtype=np.int32).reshape(2, 3, 3) * 301
     assert faults_of(package, to_torch([x])) == []
-    if "...ij->i" in nodes:  # The reference evaluator does not sum over an ellipsis.
-        expected = [(x * x).sum((0, 2), np.int32)]
-    else:
-        expected = ReferenceEvaluator(model).run(None, {"x": x})
+    is_beyond_reference = "...ij->i" in nodes  # It does not sum over an ellipsis.
+    expected = [(x * x).sum((0, 2))] if is_beyond_reference else ReferenceEvaluator(model).run(None, {"x": x})
     assert_same(run_module(package.load(), [x]), [np.asarray(each, np.int32) for each in expected])
 
 

@@ -112,7 +112,7 @@ FRAGILE = {
     "angles of times": ("c = Unsqueeze (x, last)  a = Mul (c, k)  y = Sin (a)", FREQUENCIES, TIMES),
     "a phase": ("s = Mul (x, k)  a = CumSum (x, zero)  y = Sin (a)", np.float32(1), np.full(3000, 0.75, np.float32)),
     "a bias by position": (
-        "n = Size (x)  i = Range (zero, n, one)  p = Cast <to = 1> (i)  b = Mul (p, k)  s = Add (x, b)  y = Softmax (s)",
+        f"{POSITIONS}  b = Mul (p, k)  s = Add (x, b)  y = Softmax (s)",
         np.float32(0.25),
         floats(3000) / 2,
     ),
@@ -127,6 +127,12 @@ FRAGILE = {
     "squares": ("s = Mul (x, x)  t = ReduceSum (s)  r = Sqrt (t)  y = Div (x, r)", np.float32(1), 300 * floats(9)),
     "a spectrum": ("s = MatMul (k, x)  t = Mul (s, s)  u = Add (t, half)  y = Log (u)", SPECTRUM, np.full(32, 16, "f")),
     "a tiny scale": (f"{QUANTIZED}  y = Div (d, k)", np.float32(1e-8), np.float32([0, 2**-20, 2**-19])),
+    "a scale that is computed": (
+        "a = Abs (x)  s = ReduceMax <keepdims = 0> (a)  w = DequantizeLinear (bytes, s)  v = DequantizeLinear (k, half)"
+        + "  y = MatMul (w, v)",
+        np.uint8([3, 1, 2]),
+        floats(9),
+    ),
     "integer sums": (
         """q, s, o = DynamicQuantizeLinear (x)  m = MatMulInteger (q, bytes, o)  f = Cast <to = 1> (m)
         t = Mul (s, k)  y = Mul (f, t)""",

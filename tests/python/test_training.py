@@ -129,9 +129,18 @@ def test_published_priors_and_bases_stay_as_they_are(tmp_path):
         assert len([each for each in model.buffers() if each.numel() > 8000]) == tables
 
 
-@pytest.mark.parametrize(
-    "case", cases([Row("(x + weight(3), paddle.zeros([2, 3]) + paddle.to_tensor([0.3, 0.1, 0.7]))", floats(2, 3))])
-)
+PADDLE_ROWS = [
+    Row("(x + weight(3), paddle.zeros([2, 3]) + paddle.to_tensor([0.3, 0.1, 0.7]))", floats(2, 3)),
+    Row(
+        "x + weight(3) * paddle.static.create_global_var([3], 0.3, 'float32', True, name='eager_tmp_0')",
+        floats(2, 3),
+        only="legacy",
+    ),
+    Row("x * weight(3, values=np.float32([8, 16, 32]))", floats(2, 3)),
+]
+
+
+@pytest.mark.parametrize("case", cases(PADDLE_ROWS))
 def test_paddle_says_what_is_a_parameter(case, tmp_path):
     assert list(trainable(convert(case.path(), tmp_path)).values()) == [3]
 

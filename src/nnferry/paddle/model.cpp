@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/paddle/tidy.h"
@@ -79,7 +80,8 @@ Values add_weights(const Program& program, const std::map<std::string, Tensor>& 
 
 /// Paddle stores a layer's buffers beside its parameters, under the names that it makes up for plain tensors.
 bool is_buffer(std::string_view name) {
-  return name.find("tmp_") != std::string_view::npos || name.find("generated_") != std::string_view::npos;
+  return std::ranges::any_of(std::array{"eager_tmp_", "dygraph_tmp_", "generated_tensor_", "_generated_var_", "tmp_"},
+                             [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
 /// The writers choose each weight's layout. A weight of one element is told from a plain number only by its role.

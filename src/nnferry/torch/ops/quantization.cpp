@@ -117,7 +117,9 @@ void convert_dequantize(Op& op) {
   const Granularity by = granularity_of(op);
   const DType dtype = op.result_dtype();
   Exprs arguments = op.inputs();
-  arguments.insert(arguments.end(), {by.axis, by.block, kw_unless(dtype == op.dtype(1), "dtype", op.dtype_of(dtype))});
+  // A scale that is computed may have followed the module to another type.
+  const bool is_implied = dtype == op.dtype(1) && op.constant(1) != nullptr;
+  arguments.insert(arguments.end(), {by.axis, by.block, kw_unless(is_implied, "dtype", op.dtype_of(dtype))});
   op.result(helper("dequantize", arguments));
 }
 
