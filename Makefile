@@ -29,7 +29,8 @@ test: build need-test env-paddle2 env-paddle3 env-mxnet
 # Generated code under the oldest PyTorch and an old safetensors. Left out: that PyTorch's dynamo exporter, the types
 # that the two lack, and what its CPU kernels cannot do in 16 bits (docs/devices.md).
 TOO_NEW := True or dynamo or e8m0 or FNUZ or powers_of_two or every_type or every_pair or test_bit_cast or \
-  cast_as_inputs or instancenorm_float16 or (in_float16 and SimplifiedLayerNorm) or no_operator_raises or (every_mode and candy)
+  cast_as_inputs or instancenorm_float16 or (in_float16 and SimplifiedLayerNorm) or (rms and float16) or \
+  no_operator_raises or (every_mode and candy)
 test-oldest: build env-oldest
 	$(CACHE)/oldest/bin/python -m pytest -q -n $(JOBS) -k 'not ($(TOO_NEW))' \
 	  $(addprefix tests/python/test_,backend.py exactness.py idioms.py module.py precision.py real_models.py storage.py) \

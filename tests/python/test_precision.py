@@ -159,7 +159,7 @@ def test_fragile_steps_stay_float32(name, mode, tmp_path):
     assert run(module, inputs, "double").dtype == torch.float64
 
 
-@pytest.mark.parametrize("name", ["angles by a longer product", "a huge bound", "all filled"])
+@pytest.mark.parametrize("name", ["a spectrum", "a huge bound", "all filled"])
 def test_a_graph_module_can_still_be_traced(name):
     model, x = fragile(name)
     module, x = nnferry.convert(model), torch.from_numpy(x)
