@@ -58,10 +58,10 @@ def _is_unpacking(target: ast.expr) -> bool:
 
 def _is_untraceable(expr: ast.expr) -> bool:
     """As nodes, these would run, but nothing could trace the module again: they need a dtype or a function itself."""
-    calls = [_dotted(part.func) for part in ast.walk(expr) if isinstance(part, ast.Call)]
     own = _dotted(expr.func) if isinstance(expr, ast.Call) else None
-    is_limit = ["torch", "finfo"] in calls and (isinstance(expr, ast.Attribute) or own in (["max"], ["min"]))
-    return is_limit or own == ["ops", "without_autocast"]
+    if isinstance(expr, ast.Attribute) or own in (["max"], ["min"]):
+        return any(isinstance(part, ast.Call) and _dotted(part.func) == ["torch", "finfo"] for part in ast.walk(expr))
+    return own == ["ops", "without_autocast"]
 
 
 class _Detacher(ast.NodeTransformer):

@@ -14,10 +14,6 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kSampledBytes = 4096;
 
-std::string head_of(const Bytes& bytes) {
-  return slice_bytes(bytes, 0, std::min(bytes->size(), kSampledBytes))->read_all();
-}
-
 /// A ProgramDesc opens with its first block: a length, index 0, and then the key of the parent's index.
 bool is_legacy(std::string_view head) {
   if (!head.starts_with('\x0a')) return false;
@@ -27,9 +23,10 @@ bool is_legacy(std::string_view head) {
 }
 
 /// The root object has two keys, so `base_code` is near one end whatever their order.
-bool is_pir(const Bytes& bytes, std::string_view head) {
+bool is_pir(const fs::path& file, std::string_view head) {
   const std::size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
   if (first == std::string_view::npos || head[first] != '{') return false;
+  const Bytes bytes = file_bytes(file);
   const std::int64_t size = std::ssize(head);
   const std::string ends = std::string(head) + slice_bytes(bytes, bytes->size() - size, size)->read_all();
   return ends.find("\"base_code\"") != std::string::npos;
@@ -53,12 +50,11 @@ std::vector<fs::path> files_of(const fs::path& source) {
 std::vector<fs::path> find_programs(const fs::path& source) {
   std::vector<fs::path> programs;
   for (const fs::path& file : files_of(source)) {
-    const Bytes bytes = file_bytes(file);
-    const std::string head = head_of(bytes);
+    const std::string head = file_head(file, kSampledBytes);
     // Paddle 3 exports often come in both formats, beside one weight file. The JSON sorts first, and counts.
     const bool is_twin =
         file.extension() == ".pdmodel" && std::ranges::count(programs, fs::path(file).replace_extension(".json")) > 0;
-    if (!is_twin && (is_legacy(head) || is_pir(bytes, head))) programs.push_back(file);
+    if (!is_twin && (is_legacy(head) || is_pir(file, head))) programs.push_back(file);
   }
   return programs;
 }
@@ -67,7 +63,7 @@ std::optional<std::string> explain(const fs::path& source) {
   for (const fs::path& file : files_of(source)) {
     if (is_training_checkpoint(file))
       return fmt::format("Paddle training weights without a program; {}", kExportAdvice);
-    if (!starts_like_weights(head_of(file_bytes(file))) && !file.native().ends_with(".pdiparams.info")) continue;
+    if (!starts_like_weights(file_head(file, kSampledBytes)) && !file.native().ends_with(".pdiparams.info")) continue;
     const std::vector<fs::path> programs = find_programs(fs::absolute(file).parent_path());
     if (programs.empty())
       return "Paddle weights without a program; they need the .json, .pdmodel or __model__ file of the same export";

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .precision import from_float64, full_precision, to_float64
+from .precision import from_float64, to_float64
 
 
 def sign(x: Tensor) -> Tensor:
@@ -30,7 +30,9 @@ def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
 
 def mixed_power(base: Tensor, exponent: Tensor) -> Tensor:
     """Of floats, to an exponent of another type."""
-    dtype = torch.promote_types(full_precision(base).dtype, exponent.dtype)
+    dtype = torch.promote_types(
+        torch.promote_types(base.dtype, torch.float32), exponent.dtype
+    )
     y: Tensor = base.to(dtype) ** exponent.to(dtype)
     if not exponent.is_floating_point():  # As a float, a large odd one would be even.
         y = torch.where(exponent.long() % 2 == 1, y.copysign(base), y)

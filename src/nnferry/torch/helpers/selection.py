@@ -6,8 +6,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .precision import full_precision
-
 
 def wrap(indices: Tensor, size: int) -> Tensor:
     """In ONNX, a negative index counts from the back."""
@@ -64,7 +62,11 @@ def scatter(
     ]
     wide = x.dtype
     if reduction == "mean":  # Its sum must not overflow.
-        wide = full_precision(x).dtype if x.is_floating_point() else torch.int64
+        wide = (
+            torch.promote_types(x.dtype, torch.float32)
+            if x.is_floating_point()
+            else torch.int64
+        )
     return x.to(wide).scatter_reduce(axis, indices, updates.to(wide), name).to(x.dtype)
 
 
