@@ -12,6 +12,7 @@ inline constexpr int kNesting = 32;                           ///< Of subgraphs,
 inline constexpr std::size_t kExpandedNodes = 2'000'000;
 inline constexpr int kViewDepth = 8;  ///< Of views of views that folding makes.
 inline constexpr std::int64_t kFoldedElements = 1024;
+inline constexpr std::int64_t kLoadedElements = std::int64_t{1} << 20;  ///< Of a constant that a converter reads.
 inline constexpr std::int64_t kTrackedElements = 64;
 inline constexpr std::int64_t kDensifiedBytes = std::int64_t{1} << 30;  ///< Of one sparse tensor.
 

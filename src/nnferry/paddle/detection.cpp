@@ -113,7 +113,7 @@ Value* image_of_rows(Net& b, Value* counts, Value* total) {
 }
 
 Values collect(Net& b, Value* count, const Values& empty, const std::function<Values(Value* index)>& body) {
-  if (known_ints(count) == Ints{1}) return body(b.integer(0));
+  if (constant_ints(count) == Ints{1}) return body(b.integer(0));
   return b.loop(count, nullptr, empty, [&](Value* index, const Values& carried) {
     Values results = body(index);
     for (std::size_t i = 0; i < results.size(); ++i) results[i] = b.concat({carried[i], results[i]});

@@ -10,13 +10,10 @@
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/fold.h"
 #include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/shapes.h"
 #include "nnferry/schema/schema.h"
 
 namespace nnferry::paddle {
 namespace {
-
-constexpr std::int64_t kLoadedElements = std::int64_t{1} << 20;
 
 /// Uses some values for a while, so that it follows them when folding replaces them.
 class Pins {
@@ -52,41 +49,6 @@ std::int64_t truncated(double number) {
 
 }  // namespace
 
-std::int64_t rank_of(const Value* value) { return std::ssize(dims_of(value)); }
-
-DType dtype_of(const Value* value) {
-  if (!value->type.is_tensor() || value->type.dtype == DType::Undefined)
-    fail("an operand is {}, not a tensor of a known type", value->type.to_string());
-  return value->type.dtype;
-}
-
-const Shape& dims_of(const Value* value) {
-  if (!value->type.shape) fail("the rank of an operand is not known before the model runs");
-  return *value->type.shape;
-}
-
-std::optional<std::int64_t> fixed_size(const Value* value, std::int64_t axis) {
-  constexpr std::int64_t kLargest = std::int64_t{1} << 55;
-  const std::optional<std::int64_t> size = dims_of(value)[normalize_axis(axis, rank_of(value))].value();
-  if (size && (*size > kLargest || *size < -kLargest)) fail("an operand has a size of {}", *size);
-  return size;
-}
-
-bool is_single(const Value* value) { return value->type.shape && product(*value->type.shape) == 1; }
-
-std::optional<Floats> known_floats(const Value* value) {
-  if (value == nullptr || !value->constant || value->constant->size() > kLoadedElements) return std::nullopt;
-  return value->constant->floats();
-}
-
-std::optional<Ints> known_ints(const Value* value) {
-  if (value == nullptr || !value->constant || value->constant->size() > kLoadedElements) return std::nullopt;
-  if (!is_float(value->type.dtype)) return value->constant->ints();
-  Ints ints;
-  for (const double number : value->constant->floats()) ints.push_back(truncated(number));
-  return ints;
-}
-
 std::shared_ptr<const Origin> Net::set_origin(std::shared_ptr<const Origin> origin) {
   return std::exchange(origin_, std::move(origin));
 }
@@ -103,9 +65,7 @@ Values Net::ops(std::string_view name, Values inputs, Attributes attributes, std
   }
   Node& node = append(name, std::move(inputs), std::move(attributes), count);
   schema::check(node);
-  schema::infer(node, !has_own_shapes(node));
-  refine_shapes(node, symbols_);
-  track_elements(node, symbols_);
+  inference_.infer(node);
   const Pins results(node.outputs());
   fold(node);
   return results.values();

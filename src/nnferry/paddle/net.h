@@ -10,28 +10,15 @@
 #include <unordered_map>
 #include <vector>
 
+#include "nnferry/analysis/inference.h"
 #include "nnferry/graph/graph.h"
-#include "nnferry/passes/symbols.h"
+#include "nnferry/graph/questions.h"
 
 namespace nnferry::paddle {
 
 /// The end of an axis, as the bound of a slice.
 inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
-/// These throw where the fact is not known before the model runs.
-std::int64_t rank_of(const Value* value);
-DType dtype_of(const Value* value);
-/// Valid as long as the value is.
-const Shape& dims_of(const Value* value);
-/// The size of one axis, which may be negative, if it is a fixed number. Throws if no tensor is so large, so that
-/// converters can add to it.
-std::optional<std::int64_t> fixed_size(const Value* value, std::int64_t axis);
-/// The elements of a constant that is small enough to load. Floats that are asked for as integers are truncated.
-std::optional<Ints> known_ints(const Value* value);
-std::optional<Floats> known_floats(const Value* value);
-
-/// Whether it is a tensor of one element, whatever the inputs are.
-bool is_single(const Value* value);
 /// The type of a tensor array that holds what either does. An array whose elements have no shape is empty so far.
 Type join_arrays(const Type& a, const Type& b);
 
@@ -135,7 +122,7 @@ class Net {
   Graph* graph_;
   int depth_ = 0;
   std::shared_ptr<const Origin> origin_;
-  Symbols symbols_;
+  Inference inference_;
   Known known_;
   std::size_t nodes_made_ = 0;
 };

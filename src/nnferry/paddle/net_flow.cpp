@@ -20,7 +20,7 @@ bool is_placeholder(const Value* value) { return value->producer() == nullptr &&
 /// Whether it is the number by which Paddle marks such a variable.
 bool is_unassigned(const Value* value) {
   constexpr double kMark = 1.77113e27;
-  return is_single(value) && std::abs((known_floats(value).value_or(Floats{0}).front() / kMark) - 1) < 1e-6;
+  return is_single(value) && std::abs((constant_floats(value).value_or(Floats{0}).front() / kMark) - 1) < 1e-6;
 }
 
 /// Whether nothing computes with it: it only ends up among the results of its graph and of loops.
@@ -104,7 +104,7 @@ Type join_arrays(const Type& a, const Type& b) {
 }
 
 Values Net::branch(Value* condition, const std::function<Values()>& yes, const std::function<Values()>& no) {
-  if (const std::optional<Ints> known = known_ints(condition); known && known->size() == 1)
+  if (const std::optional<Ints> known = constant_ints(condition); known && known->size() == 1)
     return known->front() != 0 ? yes() : no();
   // The sides of a legacy branch are told to be one by their condition, so it is traced to its source.
   bool is_negated = false;

@@ -47,13 +47,13 @@ std::vector<Number> numbers_in(const AttributeValue& value, std::string_view nam
 }
 
 template <typename Number>
-std::vector<Number> numbers_in(const Values& tensors, std::optional<std::vector<Number>> (*known)(const Value*),
-                               std::string_view name) {
+std::vector<Number> numbers_in(const Values& tensors, std::string_view name) {
   std::vector<Number> numbers;
   for (const Value* tensor : tensors) {
-    const std::optional<std::vector<Number>> part = known(tensor);
-    if (!part) fail("its {} is computed at run time, but must be a constant", name);
-    numbers.insert(numbers.end(), part->begin(), part->end());
+    std::optional<AttributeValue> known = constant_ints(tensor);
+    if (!known) known = constant_floats(tensor);
+    if (!known) fail("its {} is computed at run time, but must be a constant", name);
+    std::ranges::copy(numbers_in<Number>(*known, name), std::back_inserter(numbers));
   }
   return numbers;
 }
@@ -153,13 +153,13 @@ Value* Op::complex_input(std::string_view name) {
 Ints Op::ints(std::string_view name, Ints fallback) {
   const Found found = read(name);
   if (found.attribute != nullptr) return numbers_in<std::int64_t>(*found.attribute, name);
-  return found.slot != nullptr ? numbers_in(inputs(name), known_ints, name) : std::move(fallback);
+  return found.slot != nullptr ? numbers_in<std::int64_t>(inputs(name), name) : std::move(fallback);
 }
 
 Floats Op::reals(std::string_view name, Floats fallback) {
   const Found found = read(name);
   if (found.attribute != nullptr) return numbers_in<double>(*found.attribute, name);
-  return found.slot != nullptr ? numbers_in(inputs(name), known_floats, name) : std::move(fallback);
+  return found.slot != nullptr ? numbers_in<double>(inputs(name), name) : std::move(fallback);
 }
 
 std::int64_t Op::integer(std::string_view name, std::optional<std::int64_t> fallback) {

@@ -56,7 +56,7 @@ Value* pad_spatial(Net& b, Value* x, const Values& pads, double fill) {
   all.insert(all.begin() + (std::ssize(pads) / 2), b.ints({0, 0}));
   all.insert(all.begin(), b.ints({0, 0}));
   Value* list = b.int_list(all);
-  if (known_ints(list) == Ints(pads.size() + 4)) return x;
+  if (constant_ints(list) == Ints(pads.size() + 4)) return x;
   return b.op("Pad", {x, list, fill == 0 ? nullptr : b.scalar_like(x, fill)});
 }
 

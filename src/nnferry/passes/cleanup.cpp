@@ -19,8 +19,6 @@ Tensor tensor_of(const AttributeValue& value) {
 
 }  // namespace
 
-bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
-
 void remove_dead_nodes(Graph& graph) {
   for (Node* node = graph.last(); node != nullptr;) {
     Node* const previous = node->previous();

@@ -1,11 +1,9 @@
 #pragma once
 
 #include "nnferry/graph/graph.h"
+#include "nnferry/graph/questions.h"
 
 namespace nnferry {
-
-/// False for null.
-bool is_used(const Value* value);
 
 /// Removes the nodes that no output depends on, in nested graphs too.
 void remove_dead_nodes(Graph& graph);

@@ -21,10 +21,7 @@ bool is_floats(const Value* value) {
 }
 
 /// The value of a float constant with one element, unless it is a weight.
-std::optional<double> number_in(const Value* value) {
-  if (!is_floats(value) || !value->constant || value->is_weight || value->constant->size() != 1) return std::nullopt;
-  return value->constant->floats()[0];
-}
+std::optional<double> number_in(const Value* value) { return is_floats(value) ? constant_number(value) : std::nullopt; }
 
 /// Reads a float32 tensor piece by piece.
 double largest_finite(const Tensor& tensor) {

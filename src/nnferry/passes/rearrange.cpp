@@ -137,22 +137,6 @@ Ints broadcast_indices(const Ints& from, const Ints& to) {
   return combine(offsets);
 }
 
-std::optional<Ints> small_dims(const Value* value, std::int64_t limit) {
-  std::optional<Ints> dims = value != nullptr ? value->type.static_dims() : std::nullopt;
-  if (!dims) return std::nullopt;
-  std::int64_t count = 1;
-  for (const std::int64_t dim : *dims) {
-    if (dim < 0 || dim > limit / count) return std::nullopt;
-    count *= std::max<std::int64_t>(dim, 1);
-  }
-  return dims;
-}
-
-std::optional<Ints> constant_ints(const Value* value) {
-  if (value == nullptr || !value->constant) return std::nullopt;
-  return value->constant->ints();
-}
-
 SliceRange SliceRange::clamp(std::int64_t start, std::int64_t end, std::int64_t step, std::int64_t size) {
   if (step == 0) fail("a step is zero");
   if (size == 0) return {0, 0, 1};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "nnferry/graph/graph.h"
+#include "nnferry/graph/questions.h"
 
 /// Says where each element of a small result comes from. Folding applies that to numbers, shape tracking to
 /// symbols and the PyTorch writer to Python expressions, so each operator's indexing is written once.
@@ -29,12 +30,6 @@ std::optional<std::vector<ElementSource>> element_sources(const Node& node, std:
 
 /// For each element of a tensor of shape `to`, the element of one of shape `from` that is broadcast to it.
 Ints broadcast_indices(const Ints& from, const Ints& to);
-
-/// The dims of a tensor value, if they are static and it has at most `limit` elements.
-std::optional<Ints> small_dims(const Value* value, std::int64_t limit);
-
-/// The integers of a constant value. Empty for any other value, and for null.
-std::optional<Ints> constant_ints(const Value* value);
 
 /// What a Slice takes of one axis.
 struct SliceRange {

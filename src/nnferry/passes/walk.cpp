@@ -4,8 +4,6 @@
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/control_flow.h"
 #include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/shapes.h"
-#include "nnferry/schema/schema.h"
 
 namespace nnferry {
 
@@ -28,12 +26,6 @@ bool Walk::infer_graphs(Node& node) {
   constexpr int kDeepestGuess = 4;
   const auto visit_inner = [this](Graph& inner) { visit(inner); };
   return infer_control_flow(node, visit_inner, *diagnostics_, depth_ <= kDeepestGuess);
-}
-
-void Walk::infer(Node& node) {
-  schema::infer(node, !has_own_shapes(node));
-  refine_shapes(node, symbols_);
-  track_elements(node, symbols_);
 }
 
 void Walk::count_expanded(std::size_t nodes) {

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 
+#include "nnferry/analysis/inference.h"
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/graph/graph.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry {
 
@@ -26,7 +26,7 @@ class Walk {
   /// Visits the graphs of a control flow node and types its outputs. Returns false for any other node.
   bool infer_graphs(Node& node);
   /// Types the outputs of a node in its newest form that passes its schema's check.
-  void infer(Node& node);
+  void infer(Node& node) { inference_.infer(node); }
   /// Counts the nodes that functions expand to, and throws once they are too many.
   void count_expanded(std::size_t nodes);
   /// 1 in the main graph.
@@ -34,7 +34,7 @@ class Walk {
 
  private:
   Diagnostics* diagnostics_;
-  Symbols symbols_;
+  Inference inference_;
   int depth_ = 0;
   std::size_t expanded_nodes_ = 0;
 };

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "nnferry/graph/limits.h"
-#include "nnferry/passes/rearrange.h"
+#include "nnferry/graph/questions.h"
 #include "nnferry/torch/dtypes.h"
 #include "nnferry/torch/emitter.h"
 #include "nnferry/torch/helpers.h"
@@ -61,10 +61,7 @@ const Tensor* Op::constant(std::size_t slot) const {
 std::optional<Ints> Op::constant_ints(std::size_t slot) const { return nnferry::constant_ints(node_->input(slot)); }
 
 std::optional<Floats> Op::constant_floats(std::size_t slot) const {
-  if (constant(slot) == nullptr || is_weight(slot)) return std::nullopt;
-  const DType dtype = type(slot).dtype;
-  return is_float(dtype) || is_integer(dtype) || dtype == DType::Bool ? std::optional(constant(slot)->floats())
-                                                                      : std::nullopt;
+  return is_weight(slot) ? std::nullopt : nnferry::constant_floats(node_->input(slot));
 }
 
 Expr Op::string_table() {
@@ -180,9 +177,7 @@ Expr Op::layer_dtype(std::size_t slot) const {
 
 Expr Op::local(const Expr& value) { return emitter_->local(value); }
 
-bool Op::wants(std::size_t slot) const {
-  return node_->output(slot) != nullptr && !node_->output(slot)->uses().empty();
-}
+bool Op::wants(std::size_t slot) const { return is_used(node_->output(slot)); }
 
 const Type& Op::result_type(std::size_t slot) const {
   if (node_->output(slot) == nullptr) fail("output {} is missing", slot);

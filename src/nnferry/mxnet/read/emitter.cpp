@@ -8,7 +8,6 @@
 #include "nnferry/graph/draft.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/fold.h"
-#include "nnferry/passes/shapes.h"
 #include "nnferry/schema/schema.h"
 
 namespace nnferry::mxnet::reading {
@@ -25,9 +24,7 @@ Terms Emitter::node(std::string_view op, const Terms& inputs, Attributes attribu
   Node& node = append(op, inputs, std::move(attributes), output_count);
   try {
     schema::check(node);
-    schema::infer(node, !has_own_shapes(node));
-    refine_shapes(node, symbols_);
-    track_elements(node, symbols_);
+    inference_.infer(node);
   } catch (const Error& error) {
     if (is_lenient_) throw UnknownShape(error.what());
     fail("as ONNX's {}: {}", op, error.what());

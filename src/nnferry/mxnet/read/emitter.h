@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "nnferry/analysis/inference.h"
 #include "nnferry/mxnet/read/term.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry::mxnet::reading {
 
@@ -45,7 +45,7 @@ class Emitter {
 
   Graph* graph_;
   std::shared_ptr<const Origin> origin_;
-  Symbols symbols_;
+  Inference inference_;
   std::size_t nodes_made_ = 0;  ///< One counts once for each output, since a setting gives their number.
   bool is_lenient_ = false;
 };

@@ -3,14 +3,8 @@
 #include <algorithm>
 
 #include "nnferry/mxnet/read/emitter.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::mxnet::reading {
-
-std::int64_t Term::rank() const {
-  if (const std::optional<std::int64_t> rank = value_->type.rank()) return *rank;
-  throw UnknownShape("it needs the rank of its input");
-}
 
 std::int64_t Term::known_size(std::int64_t axis) const {
   if (const std::optional<std::int64_t> known = size(axis).known()) return *known;

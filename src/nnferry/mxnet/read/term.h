@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "nnferry/graph/graph.h"
+#include "nnferry/graph/questions.h"
 
 /// What converters are written in: values that are typed as soon as they are made, with arithmetic on them.
 namespace nnferry::mxnet::reading {
@@ -16,12 +17,6 @@ class Size;
 class Term;
 using Sizes = std::vector<Size>;
 using Terms = std::vector<Term>;
-
-/// A converter needs a rank or a size that is not known. Knowing the inputs' shapes may help.
-class UnknownShape : public Error {
- public:
-  using Error::Error;
-};
 
 /// The end of an axis, as the bound of a slice.
 inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
@@ -38,7 +33,7 @@ class Term {
 
   [[nodiscard]] DType dtype() const { return value_->type.dtype; }
   /// These throw `UnknownShape`.
-  [[nodiscard]] std::int64_t rank() const;
+  [[nodiscard]] std::int64_t rank() const { return rank_of(value_); }
   [[nodiscard]] std::int64_t known_size(std::int64_t axis) const;
   /// `axis` counted from the front.
   [[nodiscard]] std::int64_t axis(std::int64_t axis) const { return normalize_axis(axis, rank()); }

@@ -63,7 +63,7 @@ Value* write(Op& op, Net& b) {
   if (op.is_legacy() && (outputs.empty() || outputs.front().variables.size() != 1)) fail("it names no array");
   Value* array = op.is_legacy() ? op.translator().read(outputs.front().variables).front() : op.input("array");
   std::optional<Values> elements = known_elements(array);
-  if (const std::optional<Ints> position = known_ints(index); position && elements) {
+  if (const std::optional<Ints> position = constant_ints(index); position && elements) {
     if (position->front() < 0 || position->front() > std::ssize(*elements))
       fail("it writes element {} of an array of {}", position->front(), elements->size());
     elements->resize(std::max<std::size_t>(elements->size(), position->front() + 1));
@@ -113,7 +113,7 @@ Results pop(Op& op, Net& b) {
 
 Value* array_element(Net& b, Value* array, Value* index) {
   const std::optional<Values> elements = known_elements(array);
-  const std::int64_t position = known_ints(index).value_or(Ints{0}).at(0);
+  const std::int64_t position = constant_ints(index).value_or(Ints{0}).at(0);
   if (elements && index->constant && position >= -std::ssize(*elements) && position < std::ssize(*elements))
     return (*elements)[normalize_axis(position, std::ssize(*elements))];
   const std::optional<Shape> shape = element_type(array).shape;

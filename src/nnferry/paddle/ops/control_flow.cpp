@@ -116,7 +116,7 @@ Results conditional_block(Op& op, Net& b) {
   Translator& translator = op.translator();
   const Block& block = block_of(op, 0, 1);
   Value* condition = b.cast(op.input("Cond"), DType::Bool);
-  if (const std::optional<Ints> known = known_ints(condition)) {
+  if (const std::optional<Ints> known = constant_ints(condition)) {
     if (known != Ints{0}) translator.run(block);
     return {};
   }

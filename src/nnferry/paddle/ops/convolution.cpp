@@ -57,7 +57,7 @@ Value* conv_transpose(Op& op, Net& b, Value* x) {
   if (extra.empty()) extra.resize(window.rank());
   if (extra.size() != window.rank()) fail("its output_padding does not fit its kernel");
   const bool has_size = fixed_size(wanted, 0) != 0;
-  const std::optional<Ints> known_extra = has_size ? known_ints(b.sub(wanted, least)) : extra;
+  const std::optional<Ints> known_extra = has_size ? constant_ints(b.sub(wanted, least)) : extra;
   if (window.pads && known_extra) {
     attributes.set("pads", *window.pads);
     if (known_extra != Ints(window.rank())) attributes.set("output_padding", *known_extra);

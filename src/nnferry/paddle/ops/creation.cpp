@@ -27,7 +27,7 @@ Value* full(Op& op, Net& b) {
   Value* value = fill_value(op, b, op.dtype("dtype", DType::Float32));
   Value* sizes = op.int_list("shape");
   // A variable that a loop has yet to assign is filled with the sizes that it will have, free ones too.
-  const bool is_placeholder = std::ranges::count(known_ints(sizes).value_or(Ints()), -1) > 0;
+  const bool is_placeholder = std::ranges::count(constant_ints(sizes).value_or(Ints()), -1) > 0;
   return is_placeholder ? value : b.full(sizes, value);
 }
 
@@ -53,7 +53,7 @@ Value* int_array(Op& op, Net& b) {
 Value* eye(Op& op, Net& b) {
   Value* rows = op.scalar("num_rows", DType::Int64);
   Value* columns = op.scalar("num_columns", DType::Int64, -1);
-  if (known_ints(columns) == Ints{-1}) columns = rows;
+  if (constant_ints(columns) == Ints{-1}) columns = rows;
   return b.cast(b.op("Equal", {b.unsqueeze(b.range(rows), {1}), b.range(columns)}), op.dtype("dtype", DType::Float32));
 }
 
@@ -63,7 +63,7 @@ Value* arange(Op& op, Net& b) {
   const bool is_counted_in_floats =
       !op.is_legacy() &&
       std::ranges::any_of(Values{op.input("start"), op.input("end"), op.input("step")}, [](const Value* bound) {
-        const std::optional<Floats> known = known_floats(bound);
+        const std::optional<Floats> known = constant_floats(bound);
         return is_float(dtype_of(bound)) &&
                (!known || std::ranges::any_of(*known, [](double each) { return each != std::trunc(each); }));
       });
@@ -100,7 +100,7 @@ Value* one_hot(Op& op, Net& b) {
 Value* sequence_mask(Op& op, Net& b) {
   Value* lengths = b.cast(op.input("x"), DType::Int64);
   Value* longest = op.scalar("max_len", DType::Int64, -1);
-  if (known_ints(longest).value_or(Ints{0}).front() < 0)
+  if (constant_ints(longest).value_or(Ints{0}).front() < 0)
     longest = b.reduce("ReduceMax", lengths, iota(rank_of(lengths)));
   return b.cast(b.op("Less", {b.range(longest), b.unsqueeze(lengths, {-1})}), op.dtype("out_dtype", DType::Int64));
 }

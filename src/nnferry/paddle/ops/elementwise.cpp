@@ -127,9 +127,9 @@ Value* round(Op& op, Net& b, Value* x) {
 Value* scale(Op& op, Net& b) {
   Value* x = op.input("x");
   Value* factor = op.scalar("scale", dtype_of(x), 1);
-  const auto times = [&](Value* y) { return known_floats(factor) == Floats{1} ? y : b.mul(y, factor); };
+  const auto times = [&](Value* y) { return constant_floats(factor) == Floats{1} ? y : b.mul(y, factor); };
   Value* bias = op.scalar("bias", dtype_of(x), 0);
-  const auto plus = [&](Value* y) { return known_floats(bias) == Floats{0} ? y : b.add(y, bias); };
+  const auto plus = [&](Value* y) { return constant_floats(bias) == Floats{0} ? y : b.add(y, bias); };
   return op.flag("bias_after_scale", true) ? plus(times(x)) : times(plus(x));
 }
 

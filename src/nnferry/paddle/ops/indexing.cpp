@@ -22,7 +22,7 @@ struct Cut {
 
 Value* choose(Net& b, Value* condition, Value* yes, Value* no) {
   if (!condition->constant) return b.where(condition, yes, no);
-  return known_ints(condition) == Ints{0} ? no : yes;
+  return constant_ints(condition) == Ints{0} ? no : yes;
 }
 
 /// The cuts, from the last axis to the first.
@@ -43,13 +43,13 @@ std::vector<Cut> cuts_of(Op& op, Net& b, Value* x, std::string_view steps_name, 
                    choose(b, b.op("Equal", {end, b.integer(-1)}), b.integer(-kEnd), other), end);
     }
     Value* start = element_of(b, starts, i);
-    if (!op.is_legacy() && !is_never_negative(step) && !is_never_negative(start) && known_ints(start) != Ints{-1}) {
+    if (!op.is_legacy() && !is_never_negative(step) && !is_never_negative(start) && constant_ints(start) != Ints{-1}) {
       // Going backwards from before the first element takes nothing, where ONNX would take that element.
       Value* is_outside = b.op("Less", {start, b.op("Neg", {b.size(x, axis)})});
       end = choose(b, b.op("And", {b.op("Less", {step, b.integer(0)}), is_outside}), b.integer(0), end);
     }
     // Python's None arrives as the largest int32.
-    if (known_ints(end).value_or(Ints{0}).front() >= std::numeric_limits<std::int32_t>::max() &&
+    if (constant_ints(end).value_or(Ints{0}).front() >= std::numeric_limits<std::int32_t>::max() &&
         is_never_negative(step))
       end = b.integer(kEnd);
     cuts.push_back({axis, start, end, step, std::ranges::count(dropped, axis) > 0});
@@ -64,8 +64,8 @@ Value* take(Net& b, Value* x, const std::vector<Cut>& cuts) {
   Values steps;
   Ints axes;
   for (const Cut& cut : cuts | std::views::reverse) {
-    const bool is_whole = known_ints(cut.start) == Ints{0} && known_ints(cut.step) == Ints{1} &&
-                          known_ints(cut.end).value_or(Ints{-1}).front() >= fixed_size(x, cut.axis).value_or(kEnd);
+    const bool is_whole = constant_ints(cut.start) == Ints{0} && constant_ints(cut.step) == Ints{1} &&
+                          constant_ints(cut.end).value_or(Ints{-1}).front() >= fixed_size(x, cut.axis).value_or(kEnd);
     if (cut.is_dropped || is_whole) continue;
     starts.push_back(cut.start);
     ends.push_back(cut.end);
@@ -75,7 +75,7 @@ Value* take(Net& b, Value* x, const std::vector<Cut>& cuts) {
   Value* step_list = b.int_list(steps);
   if (!axes.empty())
     x = b.op("Slice", {x, b.int_list(starts), b.int_list(ends), b.ints(axes),
-                       known_ints(step_list) == Ints(axes.size(), 1) ? nullptr : step_list});
+                       constant_ints(step_list) == Ints(axes.size(), 1) ? nullptr : step_list});
   for (const Cut& cut : cuts) x = cut.is_dropped ? b.gather(x, cut.start, cut.axis) : x;
   return x;
 }

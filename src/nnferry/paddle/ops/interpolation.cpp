@@ -16,7 +16,7 @@ struct Axis {
 
   [[nodiscard]] Dim result() const { return elements_of(to).value_or(Shape{Dim::size()}).front(); }
   [[nodiscard]] std::optional<double> known_scale() const {
-    const std::optional<Floats> known = scale != nullptr ? known_floats(scale) : std::nullopt;
+    const std::optional<Floats> known = scale != nullptr ? constant_floats(scale) : std::nullopt;
     return known ? std::optional(known->front()) : std::nullopt;
   }
   /// By how much it grows, if that is provably a whole number.
@@ -46,14 +46,14 @@ Value* read_scales(Op& op, Net& b, std::int64_t rank, bool is_old) {
 bool is_round(double scale) { return std::fmod(scale, 0x1p-6) == 0; }
 
 Value* as_float32(Net& b, Value* number) {
-  const std::optional<Floats> known = known_floats(number);
+  const std::optional<Floats> known = constant_floats(number);
   return known ? b.scalar(DType::Float32, known->front()) : b.cast(number, DType::Float32);
 }
 
 /// Paddle 2 multiplies in float32, and Paddle 3 in float64.
 Value* scaled_size(const Op& op, Net& b, Value* size, Value* scale) {
   constexpr double kLargest = 1 << 24;
-  const double known = known_floats(scale).value_or(Floats{0.1}).front();
+  const double known = constant_floats(scale).value_or(Floats{0.1}).front();
   if (!(known > 0 && known < kLargest)) fail("a scale is {}", known);
   if (known == std::floor(known)) return b.mul(size, known);
   if (op.is_legacy() || is_round(known)) scale = as_float32(b, scale);
@@ -63,7 +63,7 @@ Value* scaled_size(const Op& op, Net& b, Value* size, Value* scale) {
 /// Whether Resize gives the axis its size, however a runtime rounds the product with its scale.
 bool has_sure_size(const Axis& axis) {
   if (axis.scale == nullptr || is_round(axis.known_scale().value_or(0.1))) return true;
-  const std::optional<Ints> from = known_ints(axis.from);
+  const std::optional<Ints> from = constant_ints(axis.from);
   if (!from || !axis.known_scale()) return false;
   const double product = static_cast<double>(from->front()) * static_cast<float>(axis.known_scale().value_or(0));
   return std::abs(product) < 0x1p62 && axis.result() == static_cast<std::int64_t>(product) &&
@@ -124,7 +124,7 @@ bool picks_like_onnx(const Axis& axis) {
   if (axis.factor() >= 1 && axis.factor() <= kLargestSafeFactor) return true;
   if (int exponent = 0; axis.known_scale() && std::frexp(axis.known_scale().value_or(0), &exponent) == 0.5) return true;
   constexpr std::int64_t kMostChecked = 1 << 14;
-  const std::optional<Ints> from = known_ints(axis.from);
+  const std::optional<Ints> from = constant_ints(axis.from);
   const std::int64_t to = axis.result().value().value_or(kMostChecked);
   if (!from || from->front() == 0 || to >= kMostChecked || !has_sure_size(axis)) return false;
   const auto before = static_cast<float>(from->front());

@@ -11,7 +11,7 @@ namespace {
 
 /// Whether it is a constant whose neighbours in its type are farther off than Paddle's margin for equality.
 bool is_coarse(const Value* x) {
-  const std::optional<Floats> numbers = is_single(x) ? known_floats(x) : std::nullopt;
+  const std::optional<Floats> numbers = is_single(x) ? constant_floats(x) : std::nullopt;
   return numbers && dtype_of(x) == DType::Float32 && std::abs(numbers->front()) >= 0.5;
 }
 

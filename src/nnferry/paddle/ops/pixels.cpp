@@ -17,8 +17,8 @@ Value* pad(Net& b, Value* x, Value* listed, const Ints& axes, const std::string&
     sources[axis + rank_of(x)] = next++;
   }
   Value* pads = b.gather(b.concat({listed, b.ints({0})}), b.ints(sources));
-  if (known_ints(pads) == Ints(sources.size())) return x;
-  if (mode == "constant") return b.op("Pad", {x, pads, known_floats(fill) == Floats{0} ? nullptr : fill});
+  if (constant_ints(pads) == Ints(sources.size())) return x;
+  if (mode == "constant") return b.op("Pad", {x, pads, constant_floats(fill) == Floats{0} ? nullptr : fill});
   if (mode != "reflect" && mode != "edge" && mode != "replicate" && mode != "circular")
     fail("its mode '{}' is unknown", printable(mode));
   const char* repeating = mode == "circular" ? "wrap" : "edge";

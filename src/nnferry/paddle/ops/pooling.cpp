@@ -136,7 +136,7 @@ Pooled pool_cells(Net& b, const Pooled& x, std::int64_t axis, Value* count, bool
 Pooled pool_adaptive(Net& b, Value* x, Value* cells, const Method& method) {
   const std::int64_t rank = rank_of(x) - 2;
   if (fixed_size(cells, 0) != rank) fail("its output size does not fit its input's {} spatial axes", rank);
-  const std::optional<Ints> known = known_ints(cells);
+  const std::optional<Ints> known = constant_ints(cells);
   if (known && std::ranges::min(*known) < 1) fail("its output size is {}", std::ranges::min(*known));
   if (known == Ints(rank, 1) && !method.wants_positions)
     return {b.op(method.is_max ? "GlobalMaxPool" : "GlobalAveragePool", {x})};

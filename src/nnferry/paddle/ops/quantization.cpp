@@ -77,7 +77,7 @@ Value* as_int8(Net& b, Value* x) {
 /// `name` is QuantizeLinear or DequantizeLinear.
 Value* convert_on(Net& b, std::string_view name, Value* x, const Grid& grid) {
   Value* step = b.div(grid.largest, grid.top);
-  if (const std::optional<Floats> known = known_floats(grid.largest)) {
+  if (const std::optional<Floats> known = constant_floats(grid.largest)) {
     Floats steps = *known;
     // Paddle divides by this where the scale is zero.
     constexpr double kLeastScale = 1e-6;

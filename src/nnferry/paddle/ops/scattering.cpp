@@ -28,7 +28,7 @@ Value* scatter(Op& op, Net& b) {
   Value* updates = b.slice(with_rank(b, op.input("updates"), rank_of(x)), 0, b.integer(0), b.size(rows, 0));
   const bool overwrites = op.flag("overwrite", true);
   if (!is_never_negative(rows)) rows = b.op("Mod", {rows, b.size(x, 0)});
-  const std::optional<Ints> known = known_ints(rows);
+  const std::optional<Ints> known = constant_ints(rows);
   if (is_single(rows) || (known && std::set(known->begin(), known->end()).size() == known->size()))
     return scatter_nd(b, x, b.unsqueeze(rows, {1}), updates, false);
   if (overwrites) {

@@ -21,7 +21,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// The positive number by which a node scales its input `slot`.
 std::optional<double> factor_on(const Node& node, std::size_t slot) {
   if (!node.is("Mul") && !(node.is("Div") && slot == 0)) return std::nullopt;
-  const std::optional<double> number = scalar_value(node.input(1 - slot));
+  const std::optional<double> number = constant_number(node.input(1 - slot));
   if (!number || !(*number > 0) || std::isinf(*number)) return std::nullopt;
   if (node.input(slot)->type.rank() != node.output()->type.rank()) return std::nullopt;
   return node.is("Mul") ? *number : 1 / *number;
@@ -223,8 +223,8 @@ class Fusion {
 
   /// A choice between 0 and minus infinity is what PyTorch makes of a boolean mask.
   void simplify_choice(const Node& choice) {
-    const std::optional<double> yes = scalar_value(choice.input(1));
-    const std::optional<double> no = scalar_value(choice.input(2));
+    const std::optional<double> yes = constant_number(choice.input(1));
+    const std::optional<double> no = constant_number(choice.input(2));
     Value* condition = compact(choice.input(0));
     if (!yes || !no || !condition->type.shape) return;
     if (yes == 0 && no == -kInfinity) {
@@ -264,7 +264,7 @@ class Fusion {
     if (!mask_widens_query_) {
       Shape values = *m_->root().input(1)->type.shape;
       values.resize(values.size() - 2);
-      Shape shape = b.sizes().broadcast(Shape(scores_.begin(), scores_.end() - 2), values);
+      Shape shape = b.sizes().symbols().broadcast(Shape(scores_.begin(), scores_.end() - 2), values);
       shape.insert(shape.end(), {scores_.end()[-2], value_->type.shape->back()});
       type.shape = shape;
     }

@@ -58,7 +58,7 @@ std::optional<double> uniform(const Value& value, bool of_weights, int& budget) 
     const std::optional<Tensor> fill = node->attributes.get<Tensor>("value");
     return fill ? first_element(*fill) : 0;
   }
-  if (node->is("GreaterOrEqual") && scalar_value(node->input(1)) == 0) {
+  if (node->is("GreaterOrEqual") && constant_number(node->input(1)) == 0) {
     const std::optional<Positions> positions = positions_of(*node->input(0));
     return positions && positions->offset >= 0 ? std::optional(1.0) : std::nullopt;
   }
@@ -89,9 +89,10 @@ std::optional<Positions> positions(const Value& value, int depth) {
   const Node* node = value.producer();
   const Shape& shape = *value.type.shape;
   if (node == nullptr || depth > kDeepest) return std::nullopt;
-  if (node->is("Range") && shape.size() == 1 && scalar_value(node->input(0)) == 0 && scalar_value(node->input(2)) == 1)
+  if (node->is("Range") && shape.size() == 1 && constant_number(node->input(0)) == 0 &&
+      constant_number(node->input(2)) == 1)
     return Positions{-1, shape[0]};
-  const bool is_shifted = node->is("Add") && scalar_value(node->input(1)) == 1;
+  const bool is_shifted = node->is("Add") && constant_number(node->input(1)) == 1;
   if (!is_shifted && !node->is("Cast") && !node->is("Expand") && !keeps_element_order(*node)) return std::nullopt;
   std::optional<Positions> found = positions(*node->input(0), depth + 1);
   if (!found) return std::nullopt;
@@ -179,7 +180,7 @@ bool is_never_negative(const Value& value) {
        ++step)
     source = source->producer()->input(0);
   if (const Node* clip = source->producer(); is(clip, "Clip")) {
-    return scalar_value(clip->input(1)) >= 0 && (clip->input(2) == nullptr || scalar_value(clip->input(2)) >= 0);
+    return constant_number(clip->input(1)) >= 0 && (clip->input(2) == nullptr || constant_number(clip->input(2)) >= 0);
   }
   if (!source->constant) return positions_of(*source).has_value();
   return source->constant->size() <= kLongest &&
@@ -206,7 +207,7 @@ std::optional<Masks::Triangle> Masks::derive_triangle(const Node& node, int dept
   if (node.is("Trilu")) {
     const std::optional<double> fill = uniform_value(*node.input(0));
     const bool is_upper = node.attributes.integer("upper", 1) != 0;
-    const std::optional<double> diagonal = node.input(1) != nullptr ? scalar_value(node.input(1)) : 0;
+    const std::optional<double> diagonal = node.input(1) != nullptr ? constant_number(node.input(1)) : 0;
     if (!fill || diagonal != (is_upper ? 1 : 0)) return std::nullopt;
     const Shape& shape = *node.output()->type.shape;
     return Triangle{is_upper ? 0 : *fill, is_upper ? *fill : 0, shape.end()[-2], shape.back()};

@@ -42,7 +42,8 @@ std::size_t laid_out_inputs(const Node& node) {
   if (node.is("Slice")) return slice_axes(node) ? 1 : 0;
   if (node.is("Pad")) return is_fixed(1) && (node.input(3) == nullptr || is_fixed(3)) ? 1 : 0;
   if (is_reduction(node))
-    return is_fixed(1) && node.input(1)->constant->size() > 0 && node.attributes.integer("keepdims", 1) != 0 ? 1 : 0;
+    return !constant_ints(node.input(1)).value_or(Ints()).empty() && node.attributes.integer("keepdims", 1) != 0 ? 1
+                                                                                                                 : 0;
   if (node.is("QuantizeLinear") || node.is("DequantizeLinear"))
     return node.input(1)->type.rank() == 0 && !is_fixed(0) ? 1 : 0;
   return 0;

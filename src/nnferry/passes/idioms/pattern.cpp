@@ -77,8 +77,8 @@ struct Factors {
   void collect(Value* value, const Match& match, Trail& trail, int depth = 0) {
     constexpr int kDeepest = 4;
     const Node* node = depth <= kDeepest && (depth == 0 || value->uses().size() == 1) ? maker(*value, match) : nullptr;
-    const std::optional<double> second = node != nullptr ? scalar_value(node->input(1)) : std::nullopt;
-    if (const std::optional<double> number = scalar_value(value)) {
+    const std::optional<double> second = node != nullptr ? constant_number(node->input(1)) : std::nullopt;
+    if (const std::optional<double> number = constant_number(value)) {
       coefficient *= *number;
       trail.use_constant(*value);
     } else if (is(node, "Mul")) {
@@ -106,7 +106,7 @@ Value* Match::operator[](std::string_view name) const {
   return found == values_.end() ? nullptr : found->second;
 }
 
-double Match::number(std::string_view name) const { return scalar_value((*this)[name]).value_or(NAN); }
+double Match::number(std::string_view name) const { return constant_number((*this)[name]).value_or(NAN); }
 
 std::vector<const Node*> Match::all(std::string_view op) const {
   std::vector<const Node*> found;
@@ -138,7 +138,7 @@ Pattern::Pattern(const char* name)
 
 Pattern::Pattern(double number)
     : matcher_([number](Value* value, Match& match, const Rest& rest) {
-        const std::optional<double> found = scalar_value(value);
+        const std::optional<double> found = constant_number(value);
         if (!found || !is_close(*found, number, value->type.dtype)) return false;
         Trail trail(match);
         trail.use_constant(*value);
@@ -173,7 +173,7 @@ Pattern either(Patterns alternatives) {
 
 Pattern scalar(const char* name) {
   return {{}, [name](Value* value, Match& match, const Rest& rest) {
-            if (!scalar_value(value)) return false;
+            if (!constant_number(value)) return false;
             Trail trail(match);
             trail.use_constant(*value);
             return trail.bind(name, value) && rest();
@@ -196,14 +196,6 @@ Pattern product(double coefficient, Patterns factors) {
             } while (std::ranges::next_permutation(order).found);
             return false;
           }};
-}
-
-std::optional<double> scalar_value(const Value* value) {
-  if (value == nullptr || !value->constant || value->is_weight || value->constant->size() != 1) return std::nullopt;
-  const DType dtype = value->type.dtype;
-  if (!is_trainable(dtype) && dtype != DType::Int64 && dtype != DType::Int32 && dtype != DType::Bool)
-    return std::nullopt;
-  return value->constant->floats()[0];
 }
 
 bool is_close(double a, double b, DType dtype) {

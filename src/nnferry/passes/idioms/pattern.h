@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "nnferry/graph/graph.h"
+#include "nnferry/graph/questions.h"
 
 /// Patterns over the nodes that compute a value. Each has a fixed size, so a match takes constant time.
 namespace nnferry::idioms {
@@ -86,8 +87,6 @@ Pattern scalar(const char* name);
 /// A product, however it is ordered and bracketed, and whether it is written with Mul, Div or Pow.
 Pattern product(double coefficient, Patterns factors);
 
-/// The one element of a constant that is not a weight. Empty for any other value, and for null.
-std::optional<double> scalar_value(const Value* value);
 /// Whether two numbers differ by no more than the roundings of a few operations in this type.
 bool is_close(double a, double b, DType dtype);
 

@@ -5,8 +5,6 @@
 
 #include "nnferry/passes/idioms/pattern.h"
 #include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/shapes.h"
-#include "nnferry/schema/schema.h"
 
 namespace nnferry::idioms {
 namespace {
@@ -112,22 +110,22 @@ bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
 
 void Sizes::infer(Node& node) {
   if (!node.domain.empty() || !node.subgraphs().empty()) return;
-  std::vector<Type> before;
-  for (const Value* output : node.outputs()) before.push_back(output != nullptr ? output->type : Type());
-  const auto restore = [&](const auto& merge) {
-    for (std::size_t slot = 0; slot < before.size(); ++slot) {
-      if (node.output(slot) != nullptr) merge(before[slot], node.output(slot)->type);
-    }
-  };
+  before_.clear();
+  for (const Value* output : node.outputs()) before_.push_back(output != nullptr ? output->type : Type());
   try {
-    schema::infer(node, !has_own_shapes(node));
-    refine_shapes(node, symbols_);
-    resolve_prefixes(node);
-    restore(keep_known);
-    track_elements(node, symbols_);
+    Inference::infer(node);
   } catch (const Error&) {
     // It stands in a branch that is meant for other shapes.
-    restore([](const Type& old, Type& type) { type = old; });
+    for (std::size_t slot = 0; slot < before_.size(); ++slot) {
+      if (node.output(slot) != nullptr) node.output(slot)->type = before_[slot];
+    }
+  }
+}
+
+void Sizes::amend(Node& node) {
+  resolve_prefixes(node);
+  for (std::size_t slot = 0; slot < before_.size(); ++slot) {
+    if (node.output(slot) != nullptr) keep_known(before_[slot], node.output(slot)->type);
   }
 }
 

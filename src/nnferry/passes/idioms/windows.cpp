@@ -15,7 +15,7 @@ std::optional<Ints> spatial_zeros(const Node& pad) {
   const std::optional<Ints> axes = pad.input(3) != nullptr ? constant_ints(pad.input(3)) : iota(rank);
   if (!pads || !axes || rank < 3 || pads->size() != 2 * axes->size()) return std::nullopt;
   if (pad.attributes.text("mode", "constant") != "constant") return std::nullopt;
-  if (pad.input(2) != nullptr && scalar_value(pad.input(2)) != 0) return std::nullopt;
+  if (pad.input(2) != nullptr && constant_number(pad.input(2)) != 0) return std::nullopt;
   Ints found(2 * (rank - 2));
   for (std::size_t i = 0; i < pads->size(); ++i) {
     const std::int64_t axis = normalize_axis((*axes)[i % axes->size()], rank);

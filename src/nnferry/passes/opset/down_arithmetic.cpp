@@ -75,9 +75,9 @@ void variadic_8(Node& node) {
 
 /// The base and the exponent had one type, and it was a float.
 void pow_12(Node& node) {
-  const DType base = known_dtype(node.required_input(0));
+  const DType base = dtype_of(&node.required_input(0));
   Value* exponent = &node.required_input(1);
-  if (base == known_dtype(*exponent) && base != DType::Int32) return;
+  if (base == dtype_of(exponent) && base != DType::Int32) return;
   const bool is_known = exponent->constant && exponent->constant->size() == 1;
   const double number = is_known ? exponent->constant->floats().front() : 0;
   Builder before(node);
@@ -96,8 +96,8 @@ Value* equal_floats(Builder& b, Node& node, Value* x) {
 
 /// Shifting by the whole width or more gives zero. It was undefined.
 void bit_shift_28(Node& node) {
-  const DType dtype = known_dtype(node.required_input(0));
-  const std::optional<Ints> amounts = constant_integers(node.input(1));
+  const DType dtype = dtype_of(&node.required_input(0));
+  const std::optional<Ints> amounts = constant_ints(node.input(1));
   const auto is_inside = [&](std::int64_t amount) { return amount >= 0 && amount < bit_width(dtype); };
   if (!is_unsigned(dtype) || (amounts && std::ranges::all_of(*amounts, is_inside))) return;
   Builder before(node);
@@ -118,7 +118,7 @@ Value* with_divisors_sign(Builder& b, Value* rest, Value* divisor) {
 }
 
 void mod_28(Node& node) {
-  if (node.attributes.integer("fmod", 0) != 0 || !is_float(known_dtype(node.required_input(0)))) return;
+  if (node.attributes.integer("fmod", 0) != 0 || !is_float(dtype_of(&node.required_input(0)))) return;
   node.attributes.set("fmod", 1);
   postprocess(node, 0, [&](Builder& b, Value* rest) {
     Value* divisor = node.input(1);
@@ -129,7 +129,7 @@ void mod_28(Node& node) {
 }
 
 Value* mod(Builder& b, Node& node, Value* x) {
-  if (!is_integer(known_dtype(*x))) fail("before opset 10, there is no exact remainder of floats");
+  if (!is_integer(dtype_of(x))) fail("before opset 10, there is no exact remainder of floats");
   Value* y = node.input(1);
   Value* rest = b.op("Sub", {x, b.op("Mul", {b.op("Div", {x, y}), y})});
   return node.attributes.integer("fmod", 0) != 0 || is_unsigned(x->type.dtype) ? rest : with_divisors_sign(b, rest, y);
@@ -140,7 +140,7 @@ Value* is_nan(Builder& b, Node& /*node*/, Value* x) {
 }
 
 Value* is_inf(Builder& b, Node& node, Value* x) {
-  const bool is_double = known_dtype(*x) == DType::Float64;
+  const bool is_double = dtype_of(x) == DType::Float64;
   const DType dtype = is_double ? DType::Float64 : DType::Float32;
   const auto bound = [&](std::string_view detects) {
     if (node.attributes.integer(detects, 1) == 0) return std::numeric_limits<double>::infinity();
@@ -168,7 +168,7 @@ Value* round_to_even(Builder& b, Node& /*node*/, Value* x) {
 /// Runs a formula that needs the digits of float32.
 template <Formula kFormula>
 Value* in_single_precision(Builder& b, Node& node, Value* x) {
-  const DType dtype = known_dtype(*x);
+  const DType dtype = dtype_of(x);
   return cast(b, kFormula(b, node, bit_width(dtype) < 32 ? cast(b, x, DType::Float32) : x), dtype);
 }
 
@@ -201,7 +201,7 @@ Value* celu(Builder& b, Node& node, Value* x) {
 
 /// The function body gives 1 with the probability of 0.
 Value* bernoulli(Builder& b, Node& node, Value* x) {
-  const DType dtype = known_dtype(*x);
+  const DType dtype = dtype_of(x);
   Value* chance = dtype == DType::Float64 ? x : cast(b, x, DType::Float32);
   Attributes seed;
   if (const std::optional<double> given = node.attributes.get<double>("seed")) seed.set("seed", *given);
@@ -214,10 +214,10 @@ void layer_normalization(Node& node) {
   Builder b(node);
   Value* x = &node.required_input(0);
   const std::int64_t axis = node.attributes.integer("axis", -1);
-  Ints axes = iota(axis == -1 ? 1 : known_rank(*x) - normalize_axis(axis, known_rank(*x)));
+  Ints axes = iota(axis == -1 ? 1 : rank_of(x) - normalize_axis(axis, rank_of(x)));
   for (std::int64_t& each : axes) each -= std::ssize(axes);
   const DType stash = dtype_from_code(node.attributes.integer("stash_type", 1));
-  const DType dtype = known_dtype(*x) == DType::Float64 ? DType::Float64 : DType::Float32;
+  const DType dtype = dtype_of(x) == DType::Float64 ? DType::Float64 : DType::Float32;
   Value* wide = cast(b, x, dtype);
   Value* mean = b.op("ReduceMean", {wide, b.ints(axes)});
   Value* centred = b.op("Sub", {wide, mean});

@@ -16,17 +16,12 @@ namespace {
 constexpr std::int64_t kStoredIndices = 1 << 20;
 
 std::int64_t axis_from_front(std::int64_t axis, const Value& of, std::int64_t added_axes = 0) {
-  return axis >= 0 ? axis : normalize_axis(axis, known_rank(of) + added_axes);
+  return axis >= 0 ? axis : normalize_axis(axis, rank_of(&of) + added_axes);
 }
 
 Ints axes_from_front(Ints axes, const Value& of, std::int64_t added_axes = 0) {
   for (std::int64_t& axis : axes) axis = axis_from_front(axis, of, added_axes);
   return axes;
-}
-
-std::optional<std::int64_t> static_size(const Value& x, std::int64_t axis) {
-  const std::optional<Shape>& shape = x.type.shape;
-  return shape ? (*shape)[normalize_axis(axis, std::ssize(*shape))].value() : std::nullopt;
 }
 
 std::int64_t known_length(const Value& list) {
@@ -83,7 +78,7 @@ void top_k_11(Node& node) {
   positive_axes(node);
   node.attributes.erase("sorted");
   if (node.attributes.take<std::int64_t>("largest").value_or(1) != 0) return;
-  if (!is_float(known_dtype(node.required_input(0)))) fail("before opset 11, it finds only the largest integers");
+  if (!is_float(dtype_of(&node.required_input(0)))) fail("before opset 11, it finds only the largest integers");
   node.set_input(0, Builder(node).op("Neg", {node.input(0)}));
   postprocess(node, 0, [](Builder& b, Value* values) { return b.op("Neg", {values}); });
 }
@@ -155,7 +150,7 @@ void split_18(Node& node) {
 
 void split_13(Node& node) {
   if (node.input(1) == nullptr) return;
-  if (const std::optional<Ints> sizes = constant_integers(node.input(1))) {
+  if (const std::optional<Ints> sizes = constant_ints(node.input(1))) {
     if (!sizes->empty()) node.attributes.set("split", *sizes);
     return node.set_inputs({node.input(0)});
   }
@@ -173,7 +168,7 @@ void slice_11(Node& node) {
   if (node.input(3) == nullptr || is_never_negative(*node.input(3))) return;
   Builder b(node);
   Value* rank = b.op("Size", {b.op("Shape", {node.input(0)})});
-  node.set_input(3, cast(b, from_front(b, node.input(3), rank), known_dtype(*node.input(3))));
+  node.set_input(3, cast(b, from_front(b, node.input(3), rank), dtype_of(node.input(3))));
 }
 
 /// The positions that a Slice takes of the axis that its `index`th bounds are for.
@@ -192,8 +187,8 @@ void slice_10(Node& node) {
   if (!axes) fail("before opset 10, axes must be constant");
   const Ints steps = node.input(4) != nullptr ? known_ints(node, 4, "steps") : Ints(axes->size(), 1);
   if (steps.size() != axes->size()) fail("its axes and steps differ in length");
-  const std::optional<Ints> starts = constant_integers(node.input(1));
-  const std::optional<Ints> ends = constant_integers(node.input(2));
+  const std::optional<Ints> starts = constant_ints(node.input(1));
+  const std::optional<Ints> ends = constant_ints(node.input(2));
   if (starts && ends && steps == Ints(steps.size(), 1)) {
     node.attributes = {{"starts", *starts}, {"ends", *ends}, {"axes", *axes}};
     return node.set_inputs({node.input(0)});
@@ -208,8 +203,8 @@ void slice_10(Node& node) {
 void pad_19(Node& node) {
   if (node.attributes.text("mode", "") != "wrap") return;
   Value* x = &node.required_input(0);
-  const Ints axes = node.input(3) != nullptr ? known_ints(node, 3, "axes") : iota(known_rank(*x));
-  const std::optional<Ints> pads = constant_integers(node.input(1));
+  const Ints axes = node.input(3) != nullptr ? known_ints(node, 3, "axes") : iota(rank_of(x));
+  const std::optional<Ints> pads = constant_ints(node.input(1));
   Builder b(node);
   const auto pad = [&](std::int64_t index) { return b.op("Gather", {node.input(1), int_scalar(b, index)}); };
   if (!is_never_negative(node.required_input(1))) fail("before opset 19, wrapping needs pads that are never negative");
@@ -224,7 +219,7 @@ void pad_19(Node& node) {
 
 void pad_18(Node& node) {
   if (node.input(3) == nullptr) return;
-  const std::int64_t rank = known_rank(node.required_input(0));
+  const std::int64_t rank = rank_of(&node.required_input(0));
   const Ints axes = known_ints(node, 3, "axes");
   const std::int64_t count = std::ssize(axes);
   Ints sources(static_cast<std::size_t>(2 * rank), 2 * count);
@@ -252,11 +247,11 @@ void gather_nd(Node& node) {
   Builder b(node);
   Value* x = &node.required_input(0);
   Value* tuples = &node.required_input(1);
-  const std::int64_t last = known_rank(*tuples) - 1;
-  const std::optional<std::int64_t> length = static_size(*tuples, -1);
+  const std::int64_t last = rank_of(tuples) - 1;
+  const std::optional<std::int64_t> length = fixed_size(tuples, -1);
   if (!length) fail("the older form needs the length of its index tuples to be known");
   const std::int64_t batch = node.attributes.integer("batch_dims", 0);
-  if (batch < 0 || *length < 1 || batch > known_rank(*x) - *length) fail("its indices do not fit its data");
+  if (batch < 0 || *length < 1 || batch > rank_of(x) - *length) fail("its indices do not fit its data");
   Value* index = nullptr;
   for (std::int64_t axis = 0; axis < batch + *length; ++axis) {
     Value* size = size_of(b, x, axis);
@@ -274,7 +269,7 @@ void gather_elements(Node& node) {
   Builder b(node);
   Value* x = &node.required_input(0);
   Value* indices = &node.required_input(1);
-  const std::int64_t rank = known_rank(*x);
+  const std::int64_t rank = rank_of(x);
   const std::int64_t gathered = normalize_axis(node.attributes.integer("axis", 0), rank);
   Value* index = nullptr;
   for (std::int64_t axis = 0; axis < rank; ++axis) {
@@ -302,7 +297,7 @@ Value* range_length(Builder& b, Value* start, Value* limit, Value* step, bool is
 
 void range(Node& node) {
   Builder b(node);
-  const DType dtype = known_dtype(node.required_input(0));
+  const DType dtype = dtype_of(&node.required_input(0));
   const DType wide = is_integer(dtype) ? DType::Int64 : (dtype == DType::Float64 ? dtype : DType::Float32);
   const auto operand = [&](std::size_t slot) { return b.op("Reshape", {cast(b, node.input(slot), wide), b.ints({})}); };
   Value* start = operand(0);
@@ -316,8 +311,8 @@ void range(Node& node) {
     counter = b.op("Squeeze", {b.op("NonZero", {ones}), b.ints({0})});
   }
   Value* result = cast(b, counter, wide);
-  if (constant_integers(node.input(2)) != Ints{1}) result = b.op("Mul", {result, step});
-  if (constant_integers(node.input(0)) != Ints{0}) result = b.op("Add", {result, start});
+  if (constant_ints(node.input(2)) != Ints{1}) result = b.op("Mul", {result, step});
+  if (constant_ints(node.input(0)) != Ints{0}) result = b.op("Add", {result, start});
   replace_node(node, {cast(b, result, dtype)});
 }
 
@@ -328,7 +323,7 @@ void trilu(Node& node) {
   if (node.input(1) != nullptr) rows = b.op("Add", {rows, b.op("Reshape", {node.input(1), b.ints({})})});
   const bool is_upper = node.attributes.integer("upper", 1) != 0;
   Value* is_cleared = b.op(is_upper ? "Less" : "Greater", {positions(b, x, -1, 2), rows});
-  if (known_dtype(*x) == DType::Bool) return replace_node(node, {b.op("And", {b.op("Not", {is_cleared}), x})});
+  if (dtype_of(x) == DType::Bool) return replace_node(node, {b.op("And", {b.op("Not", {is_cleared}), x})});
   replace_node(node, {b.op("Where", {is_cleared, b.scalar_like(x, 0), x})});
 }
 
@@ -343,7 +338,7 @@ void expand_by_tiling(Node& node) {
   Builder b(node);
   Value* x = &node.required_input(0);
   Value* shape = &node.required_input(1);
-  const std::int64_t missing = known_length(*shape) - known_rank(*x);
+  const std::int64_t missing = known_length(*shape) - rank_of(x);
   if (known_length(*shape) == 0) return replace_node(node, {x});
   if (missing > 0) x = b.op("Unsqueeze", {x, b.ints(iota(missing))});
   if (missing < 0) shape = concat(b, {b.ints(Ints(static_cast<std::size_t>(-missing), 1)), shape});
@@ -357,7 +352,7 @@ void where(Node& node) {
   Value* condition = &node.required_input(0);
   Value* yes = &node.required_input(1);
   Value* no = &node.required_input(2);
-  const DType dtype = known_dtype(*yes);
+  const DType dtype = dtype_of(yes);
   if (dtype == DType::Bool) {
     return replace_node(node,
                         {b.op("Or", {b.op("And", {condition, yes}), b.op("And", {b.op("Not", {condition}), no})})});

@@ -31,7 +31,7 @@ void resize_18(Node& node) {
   const std::optional<Ints> axes = node.attributes.take<Ints>("axes");
   if (!axes || axes->empty()) return;
   Builder b(node);
-  const std::int64_t rank = known_rank(node.required_input(0));
+  const std::int64_t rank = rank_of(&node.required_input(0));
   Value* zeros = b.ints(Ints(static_cast<std::size_t>(rank), 0));
   Value* ones = b.ints(Ints(static_cast<std::size_t>(rank), 1));
   const auto complete = [&](std::size_t slot, Value* others, std::int64_t rows) {

@@ -91,7 +91,7 @@ void sequence_map(Node& node) {
   if (std::ranges::any_of(node.inputs(), [](const Value* input) { return input->type.kind == Type::Kind::Unknown; }))
     fail("the older form needs the type of its input to be known");
   Ints dtypes;
-  for (const Value* result : inner.outputs()) dtypes.push_back(static_cast<std::int64_t>(known_dtype(*result)));
+  for (const Value* result : inner.outputs()) dtypes.push_back(static_cast<std::int64_t>(dtype_of(result)));
   auto body = std::make_shared<Graph>();
   Builder outside(node);
   Builder b(*body, nullptr, node.origin);
@@ -111,7 +111,7 @@ void sequence_map(Node& node) {
 }
 
 void dropout_12(Node& node) {
-  if (node.input(2) != nullptr && constant_integers(node.input(2)) != Ints{0})
+  if (node.input(2) != nullptr && constant_ints(node.input(2)) != Ints{0})
     fail("before opset 12, it cannot be in training mode");
   if (const std::optional<Floats> ratio = constant_floats(node.input(1)); ratio && ratio->size() == 1)
     node.attributes.set("ratio", ratio->front());
@@ -167,7 +167,7 @@ void softmax_13(Node& node) {
   node.attributes.set("axis", -1);
   if (axis == -1) return;
   if (!node.required_input(0).type.shape && !node.is("Hardmax")) return softmax_by_reductions(node, axis);
-  Ints swap = iota(known_rank(node.required_input(0)));
+  Ints swap = iota(rank_of(&node.required_input(0)));
   std::swap(swap[normalize_axis(axis, std::ssize(swap))], swap.back());
   if (std::ranges::is_sorted(swap)) return;
   node.set_input(0, Builder(node).op("Transpose", {node.input(0)}, {{"perm", swap}}));
@@ -250,7 +250,7 @@ void roi_align_16(Node& node) {
 }
 
 void grid_sample_20(Node& node) {
-  if (known_rank(node.required_input(0)) != 4) fail("before opset 20, it takes only images");
+  if (rank_of(&node.required_input(0)) != 4) fail("before opset 20, it takes only images");
   const std::string mode = node.attributes.text("mode", "linear");
   node.attributes.set("mode", mode == "nearest" ? mode : "bi" + mode);
 }
@@ -259,7 +259,7 @@ void dft_20(Node& node) {
   if (node.attributes.integer("inverse", 0) != 0 && node.attributes.integer("onesided", 0) != 0)
     fail("before opset 20, it has no one-sided inverse");
   const Ints axis = known_ints(node, 2, "axis");
-  node.attributes.set("axis", normalize_axis(axis.empty() ? -2 : axis.front(), known_rank(node.required_input(0))));
+  node.attributes.set("axis", normalize_axis(axis.empty() ? -2 : axis.front(), rank_of(&node.required_input(0))));
   node.set_inputs({node.input(0), node.input(1)});
 }
 
@@ -297,7 +297,7 @@ void quantization_13(Node& node) {
     return;
   }
   Value* x = &node.required_input(0);
-  Ints dims(static_cast<std::size_t>(known_rank(*x) - normalize_axis(axis, known_rank(*x))), 1);
+  Ints dims(static_cast<std::size_t>(rank_of(x) - normalize_axis(axis, rank_of(x))), 1);
   dims.front() = -1;
   const auto along_axis = [&](Value* list) { return b.op("Reshape", {cast(b, list, DType::Float32), b.ints(dims)}); };
   Value* scale = along_axis(node.input(1));
@@ -305,7 +305,7 @@ void quantization_13(Node& node) {
   x = cast(b, x, DType::Float32);
   if (node.is("DequantizeLinear")) return replace_node(node, {b.op("Mul", {b.op("Sub", {x, zero}), scale})});
   Value* level = b.op("Add", {b.op("Round", {b.op("Div", {x, scale})}), zero});
-  node.set_inputs({level, b.scalar(DType::Float32, 1), b.scalar(known_dtype(*node.output()), 0)});
+  node.set_inputs({level, b.scalar(DType::Float32, 1), b.scalar(dtype_of(node.output()), 0)});
 }
 
 }  // namespace

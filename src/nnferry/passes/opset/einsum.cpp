@@ -51,8 +51,8 @@ std::vector<Operand> parse_operands(const Node& node, std::string_view terms) {
   for (Value* input : node.inputs()) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(terms.size(), term.size() + 1));
-    const Labels labels = parse_term(term, known_rank(*input) - letter_count(term));
-    if (std::ssize(labels) != known_rank(*input)) fail("its equation does not fit its inputs");
+    const Labels labels = parse_term(term, rank_of(input) - letter_count(term));
+    if (std::ssize(labels) != rank_of(input)) fail("its equation does not fit its inputs");
     if (std::ranges::any_of(labels, [&](std::int64_t label) { return std::ranges::count(labels, label) > 1; }))
       fail("before opset 12, it cannot take a diagonal");
     operands.push_back({input, labels});

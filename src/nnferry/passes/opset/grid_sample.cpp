@@ -17,7 +17,7 @@ Value* clamped(Builder& b, Value* x, Value* low, Value* high) { return b.op("Min
 
 /// Positions count in an image that has a frame of one pixel of zeros, where all that lies outside ends up.
 std::vector<Tap> taps(Builder& b, const Node& node, std::int64_t axis) {
-  const DType dtype = known_dtype(*node.input(1));
+  const DType dtype = dtype_of(node.input(1));
   const auto number = [&](double value) { return b.scalar(dtype, value); };
   Value* size = cast(b, size_of(b, node.input(0), axis), dtype);
   Value* last = b.op("Sub", {size, number(1)});
@@ -39,9 +39,9 @@ std::vector<Tap> taps(Builder& b, const Node& node, std::int64_t axis) {
 
 void grid_sample(Node& node) {
   Value* x = &node.required_input(0);
-  const DType dtype = known_dtype(*x);
-  const bool is_wide = is_float(dtype) && bit_width(dtype) >= 32 && known_dtype(node.required_input(1)) == dtype;
-  if (known_rank(*x) != 4 || !is_wide || node.attributes.text("mode", "").ends_with("cubic") ||
+  const DType dtype = dtype_of(x);
+  const bool is_wide = is_float(dtype) && bit_width(dtype) >= 32 && dtype_of(&node.required_input(1)) == dtype;
+  if (rank_of(x) != 4 || !is_wide || node.attributes.text("mode", "").ends_with("cubic") ||
       node.attributes.text("padding_mode", "") == "reflection") {
     fail("before opset 16, it has a form only for float32 or float64 images, and is neither cubic nor reflecting");
   }
@@ -80,7 +80,7 @@ void affine_grid(Node& node) {
   const std::optional<Ints> length = node.required_input(1).type.static_dims();
   if (length != Ints{4} && length != Ints{5}) fail("before opset 20, its size must be known to have 4 or 5 elements");
   const std::int64_t rank = element_count(*length) - 2;
-  const DType dtype = known_dtype(node.required_input(0));
+  const DType dtype = dtype_of(&node.required_input(0));
   const DType wide = dtype == DType::Float64 ? dtype : DType::Float32;
   const auto first_axes = [](std::int64_t count) {
     Ints axes = iota(count);

@@ -6,16 +6,11 @@
 namespace nnferry::opset {
 namespace {
 
-std::int64_t rank_of(const Node& node, std::size_t slot) {
-  const std::optional<std::int64_t> rank = node.required_input(slot).type.rank();
-  if (!rank) fail("its old form needs the rank of input {} to be known", slot);
-  return *rank;
-}
-
 /// Gives the second input trailing axes of size 1, so that its first axis meets `axis` of the first input.
 void align_second_input(Node& node, std::int64_t axis) {
-  const std::int64_t rank = rank_of(node, 1);
-  const std::int64_t missing = rank_of(node, 0) - normalize_axis(axis, rank_of(node, 0)) - rank;
+  const std::int64_t rank = rank_of(&node.required_input(1));
+  const std::int64_t missing =
+      rank_of(&node.required_input(0)) - normalize_axis(axis, rank_of(&node.required_input(0))) - rank;
   if (rank == 0 || missing <= 0) return;
   Ints axes = iota(missing);
   for (std::int64_t& each : axes) each += rank;
@@ -31,7 +26,7 @@ void broadcast_7(Node& node) {
 
 /// A list of slopes was one for each channel.
 void prelu_7(Node& node) {
-  if (node.required_input(1).type.rank() == 1 && rank_of(node, 0) > 2) align_second_input(node, 1);
+  if (node.required_input(1).type.rank() == 1 && rank_of(&node.required_input(0)) > 2) align_second_input(node, 1);
 }
 
 /// These worked on all axes from `axis` on, as one.
@@ -102,7 +97,7 @@ void tile_6(Node& node) {
     Value* index = b.op("Cast", {&node.required_input(slot)}, {{"to", static_cast<std::int64_t>(DType::Int64)}});
     return b.op("Reshape", {index, b.ints({1})});
   };
-  Value* ones = b.ints(Ints(static_cast<std::size_t>(rank_of(node, 0)), 1));
+  Value* ones = b.ints(Ints(static_cast<std::size_t>(rank_of(&node.required_input(0))), 1));
   node.set_inputs({node.input(0), b.op("ScatterElements", {ones, as_index(2), as_index(1)})});
 }
 

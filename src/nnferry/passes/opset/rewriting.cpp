@@ -6,43 +6,15 @@
 #include <utility>
 
 #include "nnferry/graph/clone.h"
-#include "nnferry/graph/limits.h"
 #include "nnferry/schema/schema.h"
 
 namespace nnferry::opset {
 
-std::int64_t known_rank(const Value& value) {
-  const std::optional<std::int64_t> rank = value.type.rank();
-  if (!rank) fail("the older form needs the rank of its input to be known");
-  return *rank;
-}
-
-DType known_dtype(const Value& value) {
-  if (value.type.dtype == DType::Undefined) fail("the older form needs the type of its input to be known");
-  return value.type.dtype;
-}
-
 Ints known_ints(const Node& node, std::size_t slot, std::string_view name) {
   if (!is_given(node.input(slot))) return {};
-  std::optional<Ints> values = constant_integers(node.input(slot));
+  std::optional<Ints> values = constant_ints(node.input(slot));
   if (!values) fail("before opset {}, {} must be constant", node.version + 1, name);
   return *std::move(values);
-}
-
-std::optional<Floats> constant_floats(const Value* value) {
-  if (value == nullptr || !value->constant || !is_trainable(value->constant->dtype())) return std::nullopt;
-  return value->constant->size() <= limits::kFoldedElements ? std::optional(value->constant->floats()) : std::nullopt;
-}
-
-std::optional<Ints> constant_integers(const Value* value) {
-  constexpr std::int64_t kMostElements = 1 << 16;
-  if (value == nullptr || !value->constant || value->constant->size() > kMostElements) return std::nullopt;
-  const DType dtype = value->constant->dtype();
-  return is_integer(dtype) || dtype == DType::Bool ? std::optional(value->constant->ints()) : std::nullopt;
-}
-
-bool is_given(const Value* input) {
-  return input != nullptr && !(input->type.shape && product(*input->type.shape) == 0);
 }
 
 bool fits_float32(double number) {
@@ -83,7 +55,7 @@ Value* positions(Builder& b, Value* x, std::int64_t axis, std::int64_t rank) {
 }
 
 bool is_never_negative(const Value& indices) {
-  if (const std::optional<Ints> known = constant_integers(&indices))
+  if (const std::optional<Ints> known = constant_ints(&indices))
     return std::ranges::all_of(*known, [](std::int64_t index) { return index >= 0; });
   return indices.elements && std::ranges::all_of(*indices.elements, [](const Dim& dim) { return dim.at_least(0); });
 }

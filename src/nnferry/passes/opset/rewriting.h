@@ -5,22 +5,13 @@
 #include <string_view>
 
 #include "nnferry/graph/builder.h"
+#include "nnferry/graph/questions.h"
 
 /// What the steps down and the decompositions are written with. All of it builds nodes in their newest form.
 namespace nnferry::opset {
 
-/// These throw where the fact is not known before the model runs.
-std::int64_t known_rank(const Value& value);
-DType known_dtype(const Value& value);
 /// The integers of an input that an older version takes as the attribute `name`. Empty for an omitted one.
 Ints known_ints(const Node& node, std::size_t slot, std::string_view name);
-/// The elements of a small constant of floats.
-std::optional<Floats> constant_floats(const Value* value);
-/// The elements of a constant of integers or booleans, unless it is as large as weights are.
-std::optional<Ints> constant_integers(const Value* value);
-
-/// Whether the input is there and may have elements.
-bool is_given(const Value* input);
 bool fits_float32(double number);
 void drop_omitted_operands(Node& node);
 

@@ -106,7 +106,7 @@ bool cast_group(Node& node, const schema::TypeGroup& group, bool allow_lossy) {
   if (lacking == values.end()) return false;
 
   const DType to = stand_in(node, group, values, (*lacking)->type, allow_lossy);
-  const DType given = known_dtype(*values.front());
+  const DType given = dtype_of(values.front());
   Builder before(node);
   for (const std::size_t slot : group.inputs) node.set_input(slot, cast(before, node.input(slot), to));
   for (const std::size_t slot : group.outputs) {

@@ -1,0 +1,15 @@
+#include "nnferry/analysis/inference.h"
+
+#include "nnferry/passes/shapes.h"
+#include "nnferry/schema/schema.h"
+
+namespace nnferry {
+
+void Inference::infer(Node& node) {
+  schema::infer(node, !has_own_shapes(node));
+  refine_shapes(node, symbols_);
+  amend(node);
+  track_elements(node, symbols_);
+}
+
+}  // namespace nnferry
