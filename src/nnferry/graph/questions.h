@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "nnferry/graph/graph.h"
 
 /// The common questions about a value.
 namespace nnferry {
+
+/// The end of an axis, as the bound of a slice.
+inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// A converter needs a rank or a size that is not known before the model runs. Knowing the inputs' shapes may help.
 class UnknownShape : public Error {

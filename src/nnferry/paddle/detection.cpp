@@ -8,13 +8,13 @@
 namespace nnferry::paddle {
 namespace {
 
-Value* member(Net& b, Value* pairs, std::int64_t index) { return b.gather(pairs, b.integer(index), -1); }
+Value* member(Builder& b, Value* pairs, std::int64_t index) { return b.gather(pairs, b.integer(index), -1); }
 
-Value* any_holds(Net& b, Value* mask) {
+Value* any_holds(Builder& b, Value* mask) {
   return b.op("Greater", {count_truths(b, mask, iota(rank_of(mask))), b.integer(0)});
 }
 
-Value* suppress_natively(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
+Value* suppress_natively(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
   Value* count = b.size(boxes, 1);
   Value* ranks = b.cast(b.sub(count, b.range(count)), DType::Float32);
   Value* scores = b.unsqueeze(b.where(is_candidate, ranks, b.scalar(DType::Float32, -1)), {1});
@@ -26,7 +26,7 @@ Value* suppress_natively(Net& b, Value* boxes, Value* is_candidate, const Suppre
 }
 
 /// Each turn keeps the best remaining box of every group.
-Value* suppress_in_turns(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
+Value* suppress_in_turns(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
   Value* count = b.size(boxes, 1);
   Value* places = b.range(count);
   Value* firsts = b.unsqueeze(b.mul(b.range(b.size(boxes, 0)), count), {1});
@@ -43,7 +43,7 @@ Value* suppress_in_turns(Net& b, Value* boxes, Value* is_candidate, const Suppre
       threshold =
           b.where(b.op("Greater", {threshold, b.scalar_like(boxes, 0.5)}), b.mul(threshold, rule.eta), threshold);
     remains = b.op("And", {b.op("Xor", {remains, is_best}), b.op("LessOrEqual", {worst, threshold})});
-    return Net::Turn{{remains, b.op("Or", {carried[1], is_best}), worst, threshold}, any_holds(b, remains)};
+    return Builder::Turn{{remains, b.op("Or", {carried[1], is_best}), worst, threshold}, any_holds(b, remains)};
   };
   Value* sizes = b.shape(is_candidate);
   const Values initial{is_candidate, b.full(sizes, b.scalar(DType::Bool, 0)), b.full(sizes, b.scalar_like(boxes, 0)),
@@ -54,25 +54,25 @@ Value* suppress_in_turns(Net& b, Value* boxes, Value* is_candidate, const Suppre
 
 }  // namespace
 
-Value* pair_at(Net& b, Value* boxes, std::int64_t first) {
+Value* pair_at(Builder& b, Value* boxes, std::int64_t first) {
   return b.slice(boxes, rank_of(boxes) - 1, first, first + 2);
 }
 
-Value* sides_of(Net& b, Value* boxes, double extra) {
+Value* sides_of(Builder& b, Value* boxes, double extra) {
   return b.add(b.sub(pair_at(b, boxes, 2), pair_at(b, boxes, 0)), extra);
 }
 
-Value* pair_product(Net& b, Value* pairs) { return b.mul(member(b, pairs, 0), member(b, pairs, 1)); }
+Value* pair_product(Builder& b, Value* pairs) { return b.mul(member(b, pairs, 0), member(b, pairs, 1)); }
 
-Value* both_hold(Net& b, Value* pairs) { return b.op("And", {member(b, pairs, 0), member(b, pairs, 1)}); }
+Value* both_hold(Builder& b, Value* pairs) { return b.op("And", {member(b, pairs, 0), member(b, pairs, 1)}); }
 
-Value* area_of(Net& b, Value* boxes, double extra) {
+Value* area_of(Builder& b, Value* boxes, double extra) {
   Value* zero = b.scalar_like(boxes, 0);
   Value* sides = sides_of(b, boxes, 0);
   return pair_product(b, b.where(b.op("Less", {sides, zero}), zero, b.add(sides, extra)));
 }
 
-Value* overlap_of(Net& b, Value* first, Value* second, double extra) {
+Value* overlap_of(Builder& b, Value* first, Value* second, double extra) {
   Value* touch = b.scalar(DType::Bool, 1);
   Values sides;
   for (const std::int64_t axis : {0, 1}) {
@@ -87,41 +87,41 @@ Value* overlap_of(Net& b, Value* first, Value* second, double extra) {
   return b.where(touch, b.div(shared, together), b.scalar_like(first, 0));
 }
 
-Value* decode_boxes(Net& b, Value* anchors, Value* shifts, Value* log_scales, double extra) {
+Value* decode_boxes(Builder& b, Value* anchors, Value* shifts, Value* log_scales, double extra) {
   Value* sides = sides_of(b, anchors, extra);
   Value* centres = b.add(b.mul(shifts, sides), b.add(pair_at(b, anchors, 0), b.mul(sides, 0.5)));
   Value* halves = b.mul(b.mul(b.op("Exp", {log_scales}), sides), 0.5);
   return b.concat({b.sub(centres, halves), b.sub(b.add(centres, halves), extra)}, -1);
 }
 
-Value* positions_of(Net& b, Value* mask) { return b.squeeze(b.op("NonZero", {mask}), {0}); }
+Value* positions_of(Builder& b, Value* mask) { return b.squeeze(b.op("NonZero", {mask}), {0}); }
 
-Value* count_truths(Net& b, Value* mask, const Ints& axes) {
+Value* count_truths(Builder& b, Value* mask, const Ints& axes) {
   return b.cast(b.reduce("ReduceSum", b.cast(mask, DType::Int32), axes), DType::Int64);
 }
 
-Values best_of(Net& b, Value* scores, std::int64_t limit) {
+Values best_of(Builder& b, Value* scores, std::int64_t limit) {
   Value* count = b.shape(scores, rank_of(scores) - 1);
   return b.ops("TopK", {scores, limit < 0 ? count : b.op("Min", {count, b.integer(limit)})}, {}, 2);
 }
 
-Value* rising_order(Net& b, Value* keys) { return b.ops("TopK", {keys, b.shape(keys)}, {{"largest", 0}}, 2)[1]; }
+Value* rising_order(Builder& b, Value* keys) { return b.ops("TopK", {keys, b.shape(keys)}, {{"largest", 0}}, 2)[1]; }
 
-Value* image_of_rows(Net& b, Value* counts, Value* total) {
+Value* image_of_rows(Builder& b, Value* counts, Value* total) {
   Value* ends = b.op("CumSum", {b.cast(b.flatten(counts), DType::Int64), b.integer(0)});
   return count_truths(b, b.op("GreaterOrEqual", {b.unsqueeze(b.range(total), {1}), ends}), {1});
 }
 
-Values collect(Net& b, Value* count, const Values& empty, const std::function<Values(Value* index)>& body) {
+Values collect(Builder& b, Value* count, const Values& empty, const std::function<Values(Value* index)>& body) {
   if (constant_ints(count) == Ints{1}) return body(b.integer(0));
   return b.loop(count, nullptr, empty, [&](Value* index, const Values& carried) {
     Values results = body(index);
     for (std::size_t i = 0; i < results.size(); ++i) results[i] = b.concat({carried[i], results[i]});
-    return Net::Turn{results};
+    return Builder::Turn{results};
   });
 }
 
-Value* no_rows(Net& b, DType dtype, Ints row_dims) {
+Value* no_rows(Builder& b, DType dtype, Ints row_dims) {
   row_dims.insert(row_dims.begin(), 0);
   return b.constant(Tensor::from_ints(dtype, std::move(row_dims), {}));
 }
@@ -129,7 +129,7 @@ Value* no_rows(Net& b, DType dtype, Ints row_dims) {
 /// ONNX's operator agrees with Paddle on boxes that have an area. Where pixels are counted, Paddle also takes boxes
 /// that are less than a pixel apart for disjoint: that matters only if they are so thin that a pixel exceeds the
 /// threshold.
-Value* suppress(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
+Value* suppress(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
   const bool shrinks = rule.eta < 1 && rule.threshold > 0.5;
   if (shrinks || !(rule.threshold > 0 && rule.threshold <= 1) || dtype_of(boxes) != DType::Float32)
     return suppress_in_turns(b, boxes, is_candidate, rule);

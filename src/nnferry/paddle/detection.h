@@ -3,40 +3,40 @@
 #include <cstdint>
 #include <functional>
 
-#include "nnferry/paddle/net.h"
+#include "nnferry/build/builder.h"
 
 /// What the detection operators share. Boxes are x1, y1, x2, y2 along the last axis. `extra` is added to their sides:
 /// 1 where the coordinates count pixels, and 0 where they are normalised.
 namespace nnferry::paddle {
 
 /// Two neighbours along the last axis: 0 for a box's first corner, and 2 for its second.
-Value* pair_at(Net& b, Value* boxes, std::int64_t first);
-Value* sides_of(Net& b, Value* boxes, double extra);
+Value* pair_at(Builder& b, Value* boxes, std::int64_t first);
+Value* sides_of(Builder& b, Value* boxes, double extra);
 /// The product of the two numbers along the last axis.
-Value* pair_product(Net& b, Value* pairs);
+Value* pair_product(Builder& b, Value* pairs);
 /// Whether both truths along the last axis hold.
-Value* both_hold(Net& b, Value* pairs);
+Value* both_hold(Builder& b, Value* pairs);
 /// 0 for a box that is inside out.
-Value* area_of(Net& b, Value* boxes, double extra);
+Value* area_of(Builder& b, Value* boxes, double extra);
 /// The intersection over union, with broadcasting. It is NaN for two boxes that touch and have no area.
-Value* overlap_of(Net& b, Value* first, Value* second, double extra);
+Value* overlap_of(Builder& b, Value* first, Value* second, double extra);
 /// Shifts and scales `anchors`. Shifts are in units of their sides.
-Value* decode_boxes(Net& b, Value* anchors, Value* shifts, Value* log_scales, double extra);
+Value* decode_boxes(Builder& b, Value* anchors, Value* shifts, Value* log_scales, double extra);
 
 /// The positions of the truths in a 1-D mask.
-Value* positions_of(Net& b, Value* mask);
-Value* count_truths(Net& b, Value* mask, const Ints& axes);
+Value* positions_of(Builder& b, Value* mask);
+Value* count_truths(Builder& b, Value* mask, const Ints& axes);
 /// The scores along the last axis in falling order and their positions, cut to `limit` unless that is negative.
-Values best_of(Net& b, Value* scores, std::int64_t limit);
+Values best_of(Builder& b, Value* scores, std::int64_t limit);
 /// The positions that put 1-D integers in rising order.
-Value* rising_order(Net& b, Value* keys);
+Value* rising_order(Builder& b, Value* keys);
 /// For each of `total` rows, the image that it belongs to, when the images have `counts` rows in turn.
-Value* image_of_rows(Net& b, Value* counts, Value* total);
+Value* image_of_rows(Builder& b, Value* counts, Value* total);
 
 /// Joins the results of `body` for 0, 1, ... up to the 0-D `count` along their first axes. `empty` are those for none.
-Values collect(Net& b, Value* count, const Values& empty, const std::function<Values(Value* index)>& body);
+Values collect(Builder& b, Value* count, const Values& empty, const std::function<Values(Value* index)>& body);
 /// A constant with no rows.
-Value* no_rows(Net& b, DType dtype, Ints row_dims = {});
+Value* no_rows(Builder& b, DType dtype, Ints row_dims = {});
 
 struct Suppression {
   double threshold = 0;
@@ -47,7 +47,7 @@ struct Suppression {
 
 /// Greedy suppression within each group. `boxes` is [groups, count, 4], best first, and `is_candidate` [groups, count].
 /// Returns the survivors' positions in row-major order.
-Value* suppress(Net& b, Value* boxes, Value* is_candidate, const Suppression& rule);
+Value* suppress(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule);
 
 /// For boxes without counts, whose images only LoD tells apart. Boxes that are an input of the model have no LoD, so
 /// with a free batch size Paddle too takes one image.

@@ -126,10 +126,10 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
     Value* value = held.front();
     if (std::ranges::any_of(program.variables[output.variable].types, is_complex) && !is_complex(value->type) &&
         value->producer() != nullptr) {
-      translator.net().set_origin(value->producer()->origin);
+      translator.builder().set_origin(value->producer()->origin);
       const Attributes problem{{"reason", "its complex result is an output, which ONNX cannot compute"},
                                {"advice", "export the model with paddle.as_real around it"}};
-      value = translator.net().opaque(Translator::kStandIn, {value}, problem, {Type()}).front();
+      value = translator.builder().opaque(Translator::kStandIn, {value}, problem, {Type()}).front();
     }
     graph.add_output(value, {output.name, value->type});
   }

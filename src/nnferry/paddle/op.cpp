@@ -192,12 +192,12 @@ std::int64_t Op::axis(std::string_view name, const Value* x, std::int64_t fallba
 }
 
 Value* Op::int_list(std::string_view name) {
-  Net& b = translator_->net();
+  Builder& b = translator_->builder();
   return locate(name).slot != nullptr ? b.int_list(inputs(name)) : b.ints(ints(name));
 }
 
 Value* Op::scalar(std::string_view name, DType dtype, std::optional<double> fallback) {
-  Net& b = translator_->net();
+  Builder& b = translator_->builder();
   const Found found = locate(name);
   if (found.slot != nullptr) return b.cast(b.as_scalar(input(name)), dtype);
   if (found.attribute != nullptr && is_integer(dtype)) return b.constant(Tensor::from_ints(dtype, {}, {integer(name)}));

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "nnferry/paddle/net.h"
+#include "nnferry/build/builder.h"
 
 namespace nnferry::paddle {
 

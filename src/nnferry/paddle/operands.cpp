@@ -7,12 +7,6 @@
 
 namespace nnferry::paddle {
 
-Value* along_axis(Net& b, Value* list, std::int64_t axis, std::int64_t rank) {
-  Ints axes = iota(rank - normalize_axis(axis, rank));
-  axes.erase(axes.begin());
-  return b.unsqueeze(list, axes);
-}
-
 Value* input_of_rank(Op& op, std::string_view name, std::int64_t rank) {
   Value* x = op.input(name);
   if (rank_of(x) != rank) fail("its {} has {} axes, not {}", name, rank_of(x), rank);
@@ -34,11 +28,11 @@ std::int64_t positive_integer(Op& op, std::string_view name, std::optional<std::
   return value;
 }
 
-Value* numbers_like(Net& b, const Value* like, const Floats& values) {
-  return b.constant(Tensor::from_floats(dtype_of(like), {std::ssize(values)}, values));
+Value* numbers_like(Builder& b, const Value* like, const Floats& values) {
+  return b.numbers(dtype_of(like), {std::ssize(values)}, values);
 }
 
-Values promote(Net& b, Values operands) {
+Values promote(Builder& b, Values operands) {
   const auto standing = [](const Value* x) {
     const DType dtype = dtype_of(x);
     const int kind = is_float(dtype) ? 2 : static_cast<int>(dtype != DType::Bool);
@@ -50,7 +44,7 @@ Values promote(Net& b, Values operands) {
   return operands;
 }
 
-std::pair<Value*, Value*> binary_operands(Op& op, Net& b) {
+std::pair<Value*, Value*> binary_operands(Op& op, Builder& b) {
   Values both = promote(b, {op.input("x"), op.input("y")});
   const std::int64_t axis = op.integer("axis", -1);
   if (axis == -1 || rank_of(both[0]) == rank_of(both[1])) return {both[0], both[1]};
@@ -59,11 +53,11 @@ std::pair<Value*, Value*> binary_operands(Op& op, Net& b) {
   if (axis < 0 || axis > gap + rank_of(lower)) fail("its axis {} is out of range", axis);
   // Paddle 1 lets the operand stick out with axes of size 1.
   for (std::int64_t extra = axis - gap; extra > 0; --extra) lower = b.squeeze(lower, {-1});
-  if (!is_single(lower)) lower = with_trailing_axes(b, lower, gap - axis);
+  if (!is_single(lower)) lower = b.with_trailing_axes(lower, gap - axis);
   return {both[0], both[1]};
 }
 
-Values broadcast_all(Net& b, Values parts) {
+Values broadcast_all(Builder& b, Values parts) {
   if (parts.empty()) fail("it has no operands");
   Value* widest = parts.front();
   for (std::size_t i = 1; i < parts.size(); ++i) widest = b.op("Expand", {widest, b.shape(parts[i])});
@@ -71,15 +65,9 @@ Values broadcast_all(Net& b, Values parts) {
   return parts;
 }
 
-Value* as_real(Net& b, Value* x) { return is_float(dtype_of(x)) ? x : b.cast(x, DType::Float32); }
+Value* as_real(Builder& b, Value* x) { return is_float(dtype_of(x)) ? x : b.cast(x, DType::Float32); }
 
-Value* with_trailing_axes(Net& b, Value* x, std::int64_t count) {
-  Ints axes = iota(count);
-  for (std::int64_t& axis : axes) axis += rank_of(x);
-  return b.unsqueeze(x, axes);
-}
-
-Value* with_rank(Net& b, Value* x, std::int64_t rank) {
+Value* with_rank(Builder& b, Value* x, std::int64_t rank) {
   if (std::cmp_greater(rank, limits::kRank)) fail("a rank of {} is above the limit of {}", rank, limits::kRank);
   return b.unsqueeze(x, iota(rank - rank_of(x)));
 }
@@ -89,7 +77,7 @@ Ints front_axes(Ints axes, const Value* x) {
   return axes;
 }
 
-Value* element_of(Net& b, Value* list, std::int64_t index) {
+Value* element_of(Builder& b, Value* list, std::int64_t index) {
   if (is_single(list) && index == 0) return b.as_scalar(list);
   const Node* source = list->producer();
   if (source != nullptr && source->is("Concat") && index < std::ssize(source->inputs()) &&
@@ -98,14 +86,9 @@ Value* element_of(Net& b, Value* list, std::int64_t index) {
   return b.gather(list, b.integer(index));
 }
 
-bool is_never_negative(Value* x) {
-  const std::optional<Shape> elements = elements_of(x);
-  return elements && std::ranges::all_of(*elements, [](const Dim& each) { return each.at_least(0); });
-}
+Value* filled_like(Builder& b, Value* x, double value) { return b.full(b.shape(x), b.scalar_like(x, value)); }
 
-Value* filled_like(Net& b, Value* x, double value) { return b.full(b.shape(x), b.scalar_like(x, value)); }
-
-Value* sizes_with_batch(Op& op, Net& b) {
+Value* sizes_with_batch(Op& op, Builder& b) {
   const Ints sizes = op.ints("shape");
   const auto batch = sizes.begin() + normalize_axis(op.integer("output_dim_idx", 0), std::ssize(sizes));
   return b.int_list({b.ints({sizes.begin(), batch}), b.size(op.input("input"), op.integer("input_dim_idx", 0)),
@@ -124,7 +107,7 @@ Tensor listed_values(Op& op, DType dtype, Ints dims) {
   return Tensor::from_ints(dtype, std::move(dims), op.ints(filled));
 }
 
-Values sorted(Net& b, Value* x, std::int64_t axis, bool is_descending) {
+Values sorted(Builder& b, Value* x, std::int64_t axis, bool is_descending) {
   return b.ops("TopK", {x, b.int_list({b.size(x, axis)})}, {{"axis", axis}, {"largest", std::int64_t{is_descending}}},
                2);
 }

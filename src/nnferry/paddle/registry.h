@@ -22,7 +22,7 @@ struct Results {
   Values values;
 };
 
-using Convert = std::function<Results(Op& op, Net& b)>;
+using Convert = std::function<Results(Op& op, Builder& b)>;
 
 /// What one operator name means in one format.
 struct Converter {

@@ -44,14 +44,14 @@ bool has_channels_last(Op& op) {
   fail("its data format '{}' is unknown", printable(format));
 }
 
-Value* with_channels_first(Op& op, Net& b, Value* x, const std::function<Value*(Value*)>& compute) {
+Value* with_channels_first(Op& op, Builder& b, Value* x, const std::function<Value*(Value*)>& compute) {
   if (rank_of(x) < 2) fail("its input has no channels");
   if (!has_channels_last(op)) return compute(x);
   Value* y = compute(b.move_axis(x, rank_of(x) - 1, 1));
   return b.move_axis(y, 1, rank_of(y) - 1);
 }
 
-Value* pad_spatial(Net& b, Value* x, const Values& pads, double fill) {
+Value* pad_spatial(Builder& b, Value* x, const Values& pads, double fill) {
   Values all = pads;
   all.insert(all.begin() + (std::ssize(pads) / 2), b.ints({0, 0}));
   all.insert(all.begin(), b.ints({0, 0}));
@@ -76,7 +76,7 @@ Window Window::read(Op& op, const Value* x, Ints kernel) {
   return window;
 }
 
-Values Window::pads_for(Net& b, Value* x) const {
+Values Window::pads_for(Builder& b, Value* x) const {
   Values all(2 * rank());
   for (std::size_t axis = 0; axis < rank(); ++axis) {
     if (pads) {

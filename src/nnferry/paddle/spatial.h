@@ -12,9 +12,9 @@ namespace nnferry::paddle {
 
 bool has_channels_last(Op& op);
 /// Applies `compute`, which takes and gives channels first, to `x` in the operation's `data_format`.
-Value* with_channels_first(Op& op, Net& b, Value* x, const std::function<Value*(Value*)>& compute);
+Value* with_channels_first(Op& op, Builder& b, Value* x, const std::function<Value*(Value*)>& compute);
 /// `x` with the 0-D int64 `pads` around its spatial axes: all the starts, then all the ends.
-Value* pad_spatial(Net& b, Value* x, const Values& pads, double fill = 0);
+Value* pad_spatial(Builder& b, Value* x, const Values& pads, double fill = 0);
 
 /// A kernel that slides over the spatial axes of a tensor whose channels come first.
 struct Window {
@@ -29,7 +29,7 @@ struct Window {
 
   [[nodiscard]] std::size_t rank() const { return kernel.size(); }
   /// `pads` as 0-D tensors, also where they depend on a free size.
-  [[nodiscard]] Values pads_for(Net& b, Value* x) const;
+  [[nodiscard]] Values pads_for(Builder& b, Value* x) const;
   /// ONNX's kernel_shape, strides and dilations.
   [[nodiscard]] Attributes attributes() const;
   /// Whether ONNX's SAME_UPPER never comes to a negative padding, which runtimes treat differently.

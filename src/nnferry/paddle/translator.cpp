@@ -87,8 +87,8 @@ Values Translator::read(const VariableIds& ids) {
     } else if (types.front().kind == Type::Kind::Sequence) {
       const DType dtype = types.front().element->dtype;
       values.push_back(
-          net_.op("SequenceEmpty", {},
-                  {{"dtype", static_cast<std::int64_t>(dtype == DType::Undefined ? DType::Float32 : dtype)}}));
+          builder_.op("SequenceEmpty", {},
+                      {{"dtype", static_cast<std::int64_t>(dtype == DType::Undefined ? DType::Float32 : dtype)}}));
     } else {
       fail("it reads {}, which nothing computes", printable(variable(id).name));
     }
@@ -104,9 +104,9 @@ VariableIds Translator::written_by(const Block& block) const {
 }
 
 void Translator::run(const Block& block) {
-  const std::shared_ptr<const Origin> outer = net_.set_origin(nullptr);
+  const std::shared_ptr<const Origin> outer = builder_.set_origin(nullptr);
   for (const Operation& operation : block.operations) run(operation);
-  net_.set_origin(outer);
+  builder_.set_origin(outer);
 }
 
 Values Translator::call(const Block& block, const VariableIds& bound, const Values& values,
@@ -133,9 +133,9 @@ Value* Translator::current(VariableId id) {
 void Translator::run(const Operation& operation) {
   const Converter* converter = find_converter(operation.type, program_->is_legacy);
   const std::shared_ptr<const Origin> origin = origin_of(operation, converter);
-  net_.set_origin(origin);
+  builder_.set_origin(origin);
   const auto stand_in = [&](std::string reason, std::string advice) {
-    net_.set_origin(origin);
+    builder_.set_origin(origin);
     return opaque(operation, kStandIn, {{"reason", std::move(reason)}, {"advice", std::move(advice)}});
   };
   std::vector<Values> results;
@@ -170,7 +170,7 @@ std::vector<Values> Translator::convert(const Operation& operation, const Conver
   if (!converter.signature) fail("{}", converter.refusal);
   const auto attempt = [&] {
     Op op(*this, operation, *converter.signature);
-    return op.finish(converter.convert(op, net_).values);
+    return op.finish(converter.convert(op, builder_).values);
   };
   if (!program_->is_legacy || !operation.blocks.empty()) return attempt();
   try {
@@ -183,7 +183,7 @@ std::vector<Values> Translator::convert(const Operation& operation, const Conver
       for (const VariableId id : slot.variables) {
         if (values_[id].size() != 1 || values_[id][0]->type.rank() != 0 || variable(id).types[0].rank() != 1) continue;
         restorer.save(id);
-        values_[id] = {net_.unsqueeze(values_[id][0], {0})};
+        values_[id] = {builder_.unsqueeze(values_[id][0], {0})};
         is_changed = true;
       }
     }
@@ -218,7 +218,7 @@ std::vector<Values> Translator::opaque(const Operation& operation, std::string_v
   for (const Slot& slot : operation.outputs) {
     for (const Type& type : declared(slot)) types.push_back(options_->inputs.empty() ? type : with_free_sizes(type));
   }
-  const Values outputs = net_.opaque(name, inputs, std::move(attributes), types);
+  const Values outputs = builder_.opaque(name, inputs, std::move(attributes), types);
   std::vector<Values> results;
   for (auto next = outputs.begin(); const Slot& slot : operation.outputs) {
     results.emplace_back(next, next + std::ssize(declared(slot)));

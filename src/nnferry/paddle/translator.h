@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "nnferry/analysis/inference.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/model.h"
-#include "nnferry/paddle/net.h"
 #include "nnferry/paddle/program.h"
 #include "nnferry/passes/read_options.h"
 
@@ -25,14 +26,17 @@ class Translator {
   static constexpr std::string_view kStandIn = "nnferry::Unconverted";
 
   Translator(const Program& program, Graph& graph, const ReadOptions& options)
-      : program_(&program), options_(&options), net_(graph), values_(program.variables.size()) {}
+      : program_(&program),
+        options_(&options),
+        builder_(graph, nullptr, nullptr, &inference_),
+        values_(program.variables.size()) {}
 
   void run(const Block& block);
   /// Runs a nested block with `values` in the variables `bound`. Returns what `results` then hold, with null for one
   /// that nothing wrote. Afterwards every variable is as it was before.
   Values call(const Block& block, const VariableIds& bound, const Values& values, const VariableIds& results);
 
-  [[nodiscard]] Net& net() { return net_; }
+  [[nodiscard]] Builder& builder() { return builder_; }
   [[nodiscard]] const Variable& variable(VariableId id) const { return program_->variables[id]; }
   /// The recorded type of each tensor in the slot.
   [[nodiscard]] std::vector<Type> declared(const Slot& slot) const;
@@ -57,7 +61,8 @@ class Translator {
 
   const Program* program_;
   const ReadOptions* options_;
-  Net net_;
+  Inference inference_;
+  Builder builder_;
   std::vector<Values> values_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 
 namespace nnferry {
 namespace {

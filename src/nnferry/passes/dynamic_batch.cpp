@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/axis_flow.h"
@@ -23,8 +23,6 @@ namespace nnferry {
 namespace {
 
 using namespace batching;
-
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// Where the samples are in a tensor. An axis may hold more than the batch: it is then [outer, batch, inner], merged.
 struct Place {
@@ -104,7 +102,7 @@ class Freer {
   /// The batch size, as a list of one number, times `factor`.
   Value* batch_size(Builder& b, std::int64_t factor = 1) const {
     Value* size = b.op("Gather", {b.op("Shape", {first_}), b.ints({first_axis_})});
-    return factor == 1 ? size : b.op("Mul", {size, b.ints({factor})});
+    return factor == 1 ? size : b.mul(size, b.ints({factor}));
   }
 
   static Value* item(Builder& b, Value* list, std::int64_t index) { return b.op("Gather", {list, b.ints({index})}); }
@@ -113,7 +111,7 @@ class Freer {
     Values parts{item};
     if (index > 0) parts.insert(parts.begin(), b.op("Slice", {list, b.ints({0}), b.ints({index})}));
     if (index + 1 < count) parts.push_back(b.op("Slice", {list, b.ints({index + 1}), b.ints({count})}));
-    return b.op("Concat", parts, {{"axis", std::int64_t{0}}});
+    return b.concat(parts);
   }
 
   static void set_item(Node& node, std::size_t slot, std::int64_t index, Value* item) {
@@ -133,9 +131,8 @@ class Freer {
     if (index < 0 || index >= range.count) return;
     Builder b(node);
     Value* sizes = b.op("Shape", node.inputs(), node.attributes);
-    Value* size = shape[axis].is_static()
-                      ? b.ints({*shape[axis].value()})
-                      : b.op("Mul", {b.op("Div", {item(b, sizes, index), batch_size(b)}), b.ints({frozen_})});
+    Value* size = shape[axis].is_static() ? b.ints({*shape[axis].value()})
+                                          : b.mul(b.div(item(b, sizes, index), batch_size(b)), b.ints({frozen_}));
     Value* result = with_item(b, sizes, range.count, index, size);
     result->type = node.output()->type;
     result->elements = node.output()->elements;
@@ -191,8 +188,8 @@ class Freer {
     if (given[to.axis] == -1 || (given[to.axis] == 0 && from.axis == to.axis)) return;
     if (shape[to.axis].is_static()) return set_item(node, 1, to.axis, batch_size(b, *shape[to.axis].value() / frozen_));
     if (!given[to.axis].at_least(0) || given[to.axis] == 0) fail("its sizes cannot be followed");
-    Value* each = b.op("Div", {item(b, node.input(1), to.axis), b.ints({frozen_})});
-    set_item(node, 1, to.axis, b.op("Mul", {each, batch_size(b)}));
+    Value* each = b.div(item(b, node.input(1), to.axis), b.ints({frozen_}));
+    set_item(node, 1, to.axis, b.mul(each, batch_size(b)));
   }
 
   /// `x[arange(batch)[:, None], columns]`, where every sample takes the same columns of its own row.
@@ -212,7 +209,7 @@ class Freer {
     if (is_flat) {
       Values sizes{batch_size(b), b.ints({-1})};
       if (shape.size() > 1) sizes.push_back(b.op("Shape", {x}, {{"start", std::int64_t{1}}}));
-      x = b.op("Reshape", {x, b.op("Concat", sizes, {{"axis", std::int64_t{0}}})});
+      x = b.op("Reshape", {x, b.concat(sizes)});
     } else {
       columns = b.op("Gather", {columns, b.scalar(DType::Int64, 1)}, {{"axis", std::int64_t{-1}}});
     }

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/cleanup.h"
 #include "nnferry/passes/precision.h"

@@ -136,13 +136,16 @@ bool fold_known_elements(Node& node) {
 
 }  // namespace
 
+bool fold_by_types(Node& node) {
+  if (!is_no_op(node)) return fold_known_elements(node);
+  replace_node(node, {node.input(0)});
+  return true;
+}
+
 bool fold(Node& node) {
-  if (is_no_op(node)) {
-    replace_node(node, {node.input(0)});
-    return true;
-  }
   const auto is_constant = [](const Value* input) { return input == nullptr || input->constant; };
-  if (node.input(0) == nullptr || !std::ranges::all_of(node.inputs(), is_constant)) return fold_known_elements(node);
+  if (node.input(0) == nullptr || !std::ranges::all_of(node.inputs(), is_constant) || is_no_op(node))
+    return fold_by_types(node);
 
   const auto is_small = [](const Value* input) {
     return input == nullptr || (!input->is_weight && input->constant->size() <= limits::kFoldedElements);

@@ -8,4 +8,7 @@ namespace nnferry {
 /// Returns whether the node is gone. It never evaluates a weight, and never makes a large tensor of small ones.
 bool fold(Node& node);
 
+/// The part of that which follows from types and tracked elements alone, and leaves the inputs' data where it is.
+bool fold_by_types(Node& node);
+
 }  // namespace nnferry

@@ -16,13 +16,13 @@ const Node* made_by(const Node* user, std::size_t slot, std::string_view op) {
 }
 
 /// Some rules remember what they found out about values, so each walk takes a new set.
-idioms::Rules all_rules(bool is_from_pytorch) {
+idioms::Rules all_rules(idioms::Sizes& sizes, bool is_from_pytorch) {
   using namespace idioms;
   Rules rules;
   for (const auto add :
        {add_cancelling_rules, add_activation_rules, add_norm_rules, add_attention_rules, add_window_rules})
     add(rules);
-  add_reshape_rules(rules, is_from_pytorch);
+  add_reshape_rules(rules, sizes, is_from_pytorch);
   add_indexing_rules(rules);
   return rules;
 }
@@ -46,12 +46,12 @@ void fuse_log_softmax(Graph& graph) {
 std::vector<Premise> recover_idioms(Graph& graph, bool is_from_pytorch) {
   using namespace idioms;
   Sizes sizes(graph);
-  all_rules(is_from_pytorch).apply(graph, sizes, true);
+  all_rules(sizes, is_from_pytorch).apply(graph, sizes, true);
   stack_recurrent_layers(graph);
   remove_dead_nodes(graph);
   unwrap_layouts(graph);
   // Now that the arithmetic on sizes is gone, some patterns are sealed that were not.
-  all_rules(is_from_pytorch).apply(graph, sizes, false);
+  all_rules(sizes, is_from_pytorch).apply(graph, sizes, false);
   fuse_linear_layers(graph);
   share_common_values(graph);
   return sizes.premises();

@@ -189,4 +189,10 @@ void track_elements(Node& node, Symbols& symbols) {
   }
 }
 
+bool is_never_negative(const Value* value) {
+  if (const std::optional<Ints> known = constant_ints(value))
+    return std::ranges::all_of(*known, [](std::int64_t number) { return number >= 0; });
+  return value->elements && std::ranges::all_of(*value->elements, [](const Dim& dim) { return dim.at_least(0); });
+}
+
 }  // namespace nnferry

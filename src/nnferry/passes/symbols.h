@@ -29,6 +29,9 @@ class Symbols {
 /// of them. Empty for null, and for other types and sizes.
 std::optional<std::vector<Dim>> elements_of(Value* value);
 
+/// Whether it holds constants or sizes of which none is below zero, whatever the model's inputs are.
+bool is_never_negative(const Value* value);
+
 /// Works out the `elements` of the node's outputs, where it computes with sizes.
 void track_elements(Node& node, Symbols& symbols);
 

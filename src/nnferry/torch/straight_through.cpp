@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/junctions.h"

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "nnferry/mxnet/read/emitter.h"
-
 namespace nnferry::mxnet::reading {
 namespace {
 
@@ -11,13 +9,13 @@ Term area(const Term& extent) { return extent.select(-1, 0) * extent.select(-1, 
 
 /// count, count - 1, ... 1 where a (batch, count) mask is set, and 0 elsewhere.
 Term precedence(const Term& mask) {
-  const Term positions = mask.emitter().positions(mask.size(1));
+  const Term positions = range_of(mask.builder(), mask.size(1));
   const Term falling = (mask.size(1).scalar_like(positions) - positions).cast(DType::Float32);
   return where(mask, falling, falling.scalar(0));
 }
 
 Term top_positions(const Term& keys, const Size& limit) {
-  return call_many("TopK", {keys, limit.term(keys.emitter())}, {{"axis", 1}}, 2)[1];
+  return call_many("TopK", {keys, limit.term(keys.builder())}, {{"axis", 1}}, 2)[1];
 }
 
 }  // namespace
@@ -45,7 +43,7 @@ Term pick_rows(const Term& rows, const Term& positions) {
 
 Term survivors(const Corners& boxes, const Term& classes, const Term& is_valid, double threshold) {
   if (threshold >= 1) return is_valid;
-  Emitter& emitter = is_valid.emitter();
+  Builder& b = is_valid.builder();
   // The order stands in for the scores, which settles ties.
   Term scores = precedence(is_valid).unsqueeze({1});
   if (classes) {
@@ -54,9 +52,9 @@ Term survivors(const Corners& boxes, const Term& classes, const Term& is_valid, 
   }
   // ONNX would turn a box round whose corners are swapped. In MXNet it is empty.
   const Term corners = concat({boxes.low, maximum(boxes.low, boxes.high)}, -1).cast(DType::Float32);
-  const Term chosen = call("NonMaxSuppression", {corners, scores, is_valid.size(1).term(emitter),
-                                                 scores.vector({threshold}), scores.vector({0.5})});
-  const Term places = call("Gather", {chosen, emitter.ints({0, 2})}, {{"axis", 1}});
+  const Term chosen = call("NonMaxSuppression", {corners, scores, is_valid.size(1).term(b), scores.vector({threshold}),
+                                                 scores.vector({0.5})});
+  const Term places = call("Gather", {chosen, ints_of(b, {0, 2})}, {{"axis", 1}});
   return call("ScatterND", {scores.filled(is_valid.sizes(), 0), places, scores.filled({places.size(0)}, 1)}) > 0;
 }
 

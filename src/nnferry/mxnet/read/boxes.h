@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nnferry/mxnet/read/term.h"
+#include "nnferry/build/term.h"
 
 /// What the detection operators share. A box's four numbers lie along the last axis.
 namespace nnferry::mxnet::reading {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "nnferry/graph/limits.h"
+
 namespace nnferry::mxnet::reading {
 
 Term Op::input(std::size_t slot) {
@@ -41,6 +43,12 @@ void Op::finish() const {
 std::string Op::result_name(std::size_t slot) const {
   if (!suffixes_[slot].empty()) return fmt::format("{}_{}", name(), suffixes_[slot]);
   return results_.size() == 1 ? name() + "_output" : fmt::format("{}_output{}", name(), slot);
+}
+
+Term stored_term(Builder& b, Tensor tensor, std::string name) {
+  Value* value = b.constant(std::move(tensor), std::move(name));
+  value->is_weight = is_float(value->type.dtype) || value->constant->size() > limits::kFoldedElements;
+  return {b, value};
 }
 
 }  // namespace nnferry::mxnet::reading

@@ -4,10 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "nnferry/mxnet/read/emitter.h"
+#include "nnferry/build/term.h"
 #include "nnferry/mxnet/read/registry.h"
 #include "nnferry/mxnet/read/settings.h"
-#include "nnferry/mxnet/read/term.h"
 
 namespace nnferry::mxnet::reading {
 
@@ -15,17 +14,17 @@ namespace nnferry::mxnet::reading {
 /// refusal, and so is `fail`.
 class Op : public Settings {
  public:
-  Op(const SymbolNode& node, Terms inputs, Emitter& emitter, bool has_numpy_shapes)
+  Op(const SymbolNode& node, Terms inputs, Builder& builder, bool has_numpy_shapes)
       : Settings(node.settings),
         node_(&node),
         inputs_(std::move(inputs)),
-        emitter_(&emitter),
+        builder_(&builder),
         has_numpy_shapes_(has_numpy_shapes) {}
 
   /// The operator's name, as the file spells it.
   [[nodiscard]] const std::string& type() const { return node_->op; }
   [[nodiscard]] const std::string& name() const { return node_->name; }
-  [[nodiscard]] Emitter& emitter() const { return *emitter_; }
+  [[nodiscard]] Builder& builder() const { return *builder_; }
   /// What stands in a shape for a size that is not known.
   [[nodiscard]] std::int64_t unknown_size() const { return has_numpy_shapes_ ? -1 : 0; }
 
@@ -52,11 +51,14 @@ class Op : public Settings {
   const SymbolNode* node_;
   Terms inputs_;
   std::size_t inputs_read_ = 0;
-  Emitter* emitter_;
+  Builder* builder_;
   bool has_numpy_shapes_;
   Terms results_;
   Strings suffixes_;
   Ints open_axes_;
 };
+
+/// A constant that holds what a params file stores. It is never evaluated, if it is of floats.
+Term stored_term(Builder& b, Tensor tensor, std::string name);
 
 }  // namespace nnferry::mxnet::reading

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/inference.h"
 #include "nnferry/graph/diagnostics.h"
 #include "nnferry/mxnet/read/input_types.h"
 #include "nnferry/mxnet/read/op.h"
@@ -35,12 +36,14 @@ class Translator {
         params_(&params),
         plan_(std::move(plan)),
         scopes_(symbol, params),
-        converted_(symbol.nodes.size()) {}
+        converted_(symbol.nodes.size()) {
+    builder_.assume_no_empty_tensors();
+  }
 
   void run(Model& model) {
     for (const Plan::Input& input : plan_.inputs) {
       const std::string& name = symbol_->nodes[input.node].name;
-      converted_[input.node] = {{Term(emitter_, graph_->inputs.emplace_back(graph_->add_value(name, input.type)))},
+      converted_[input.node] = {{Term(builder_, graph_->inputs.emplace_back(graph_->add_value(name, input.type)))},
                                 {name}};
     }
     model.source_operators.clear();
@@ -48,7 +51,7 @@ class Translator {
       const SymbolNode& node = symbol_->nodes[place];
       if (!plan_.is_needed[place] || !converted_[place].outputs.empty()) continue;
       if (node.is_variable()) {
-        converted_[place] = {{emitter_.stored(params_->at(node.name), node.name)}, {node.name}};
+        converted_[place] = {{stored_term(builder_, params_->at(node.name), node.name)}, {node.name}};
       } else {
         ++model.source_operators[node.op];
         convert(node, converted_[place]);
@@ -65,7 +68,7 @@ class Translator {
  private:
   void convert(const SymbolNode& node, Converted& result) {
     const auto origin = std::make_shared<Origin>(Origin{.name = node.name, .op = node.op, .scope = scopes_.of(node)});
-    emitter_.begin(origin);
+    builder_.set_origin(origin);
     const std::vector<Entry> entries = live_inputs(node);
     const bool follows_fault =
         std::ranges::any_of(entries, [&](const Entry& entry) { return converted_[entry.node].is_in_doubt; });
@@ -73,13 +76,14 @@ class Translator {
     const Converter* converter = registry().find(node.op);
     if (converter == nullptr) return report(origin, "it has no converter", cut_advice(entries, follows_fault));
     try {
-      Op op(node, inputs_of(entries, *origin), emitter_, symbol_->has_numpy_shapes);
-      emitter_.set_lenient(follows_fault);
+      Op op(node, inputs_of(entries, *origin), builder_, symbol_->has_numpy_shapes);
       const Ints open_axes = pass_open_axes(entries, *converter);
       converter->convert(op);
       result = {op.results(), {}, op.open_axes().empty() ? open_axes : op.open_axes(), follows_fault};
       name_results(op, *origin, result);
       op.finish();
+    } catch (const Misfit& error) {
+      if (!follows_fault) report(origin, error.what());  // After a fault, the types are guesses.
     } catch (const UnknownShape& error) {
       if (follows_fault) return;
       lacked_shapes_ = true;
@@ -98,7 +102,7 @@ class Translator {
         fail("it reads output {} of {}, which inference does not give", entry.output, symbol_->nodes[entry.node].name);
       }
       inputs.push_back(is_there ? source.outputs[entry.output]
-                                : Term(emitter_, graph_->add_value({}, Type::tensor(DType::Float32))));
+                                : Term(builder_, graph_->add_value({}, Type::tensor(DType::Float32))));
       origin.inputs.push_back(is_there ? source.names[entry.output] : "");
     }
     return inputs;
@@ -129,7 +133,6 @@ class Translator {
   }
 
   void finish_graph() {
-    graph_->clear_outputs();
     std::map<std::string, Entry> owners;
     for (const Plan::Input& input : plan_.inputs) owners[symbol_->nodes[input.node].name] = {input.node};
     for (const auto& [entry, given_name] : plan_.outputs) {
@@ -189,7 +192,8 @@ class Translator {
   Plan plan_;
   Scopes scopes_;
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
-  Emitter emitter_{*graph_};
+  Inference inference_;
+  Builder builder_{*graph_, nullptr, nullptr, &inference_};
   std::vector<Converted> converted_;
   Diagnostics diagnostics_;
   bool lacked_shapes_ = false;

@@ -39,7 +39,7 @@ Term pad_spatial(const Term& x, const Ints& before, const Ints& after, double nu
     pads.insert(pads.end(), side->begin(), side->end());
   }
   if (pads == Ints(pads.size())) return x;
-  return call("Pad", {x, x.emitter().ints(pads), number == 0 ? Term() : x.scalar(number)});
+  return call("Pad", {x, ints_of(x.builder(), pads), number == 0 ? Term() : x.scalar(number)});
 }
 
 }  // namespace nnferry::mxnet::reading

@@ -4,6 +4,7 @@
 #include <limits>
 #include <string_view>
 
+#include "nnferry/graph/questions.h"
 #include "nnferry/mxnet/write/net.h"
 
 /// Array functions with numpy's meaning, of any rank and with free sizes. Each picks those of MXNet's operators that
@@ -28,9 +29,6 @@ Sym stack(Syms parts, std::int64_t axis);
 Sym flip(const Sym& x, std::int64_t axis);
 
 // Parts: slicing.cpp.
-
-/// The end of an axis, as the bound of a slice.
-inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// `count` elements from `first`, which must all be there.
 Sym narrow(const Sym& x, std::int64_t axis, std::int64_t first, std::int64_t count);

@@ -23,11 +23,11 @@ std::optional<Values> known_elements(const Value* array) {
 
 /// Notes in the type of `array` that it holds `element` and whatever `before` held.
 Value* holding(Value* array, const Type& before, const Value* element) {
-  array->type = join_arrays(before, Type::container(Type::Kind::Sequence, element->type));
+  array->type = join_sequences(before, Type::container(Type::Kind::Sequence, element->type));
   return array;
 }
 
-Value* array_of(Net& b, const Values& elements, DType dtype) {
+Value* array_of(Builder& b, const Values& elements, DType dtype) {
   if (elements.empty()) return b.op("SequenceEmpty", {}, {{"dtype", static_cast<std::int64_t>(dtype)}});
   Value* array = b.op("SequenceConstruct", elements);
   array->type = array->type.without_shape();
@@ -36,7 +36,7 @@ Value* array_of(Net& b, const Values& elements, DType dtype) {
 }
 
 /// ONNX's inference forgets the shapes in a sequence. A Reshape that changes nothing tells it the rank again.
-Value* with_shape(Net& b, Value* x, const std::optional<Shape>& shape) {
+Value* with_shape(Builder& b, Value* x, const std::optional<Shape>& shape) {
   x->type.shape.reset();
   if (!shape) return x;
   Ints sizes;
@@ -44,7 +44,7 @@ Value* with_shape(Net& b, Value* x, const std::optional<Shape>& shape) {
   return b.reshape(x, sizes);
 }
 
-Value* length_of(Net& b, Value* array) {
+Value* length_of(Builder& b, Value* array) {
   const std::optional<Values> elements = known_elements(array);
   return elements ? b.integer(std::ssize(*elements)) : b.op("SequenceLength", {array});
 }
@@ -56,7 +56,7 @@ bool is_length_of(const Value* index, const Value* array) {
 }
 
 /// A write replaces an element, or adds one at the end.
-Value* write(Op& op, Net& b) {
+Value* write(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* index = op.scalar("i", DType::Int64);
   const std::vector<Slot>& outputs = op.operation().outputs;
@@ -80,12 +80,12 @@ Value* write(Op& op, Net& b) {
       .front();
 }
 
-Value* read(Op& op, Net& b) {
+Value* read(Op& op, Builder& b) {
   op.ignore({"X_W"});
   return array_element(b, op.input("array"), op.scalar("i", DType::Int64));
 }
 
-Results to_tensor(Op& op, Net& b) {
+Results to_tensor(Op& op, Builder& b) {
   Value* array = op.input("x");
   const std::int64_t axis = op.integer("axis", 0);
   const bool is_stacked = op.flag("use_stack");
@@ -93,12 +93,12 @@ Results to_tensor(Op& op, Net& b) {
   if (!op.wants("out_index")) return tensor;
   const auto size_of = [&](Value* element) { return b.int_list({b.size(element, axis)}); };
   const auto turn = [&](Value* counter, const Values& sizes) {
-    return Net::Turn{{b.concat({sizes[0], size_of(array_element(b, array, counter))})}};
+    return Builder::Turn{{b.concat({sizes[0], size_of(array_element(b, array, counter))})}};
   };
   return {tensor, b.cast(b.loop(length_of(b, array), nullptr, {b.ints({})}, turn).front(), DType::Int32)};
 }
 
-Results pop(Op& op, Net& b) {
+Results pop(Op& op, Builder& b) {
   Value* array = op.input("input");
   const std::int64_t index = op.integer("index", -1);
   Value* element = array_element(b, array, b.integer(index));
@@ -111,7 +111,7 @@ Results pop(Op& op, Net& b) {
 
 }  // namespace
 
-Value* array_element(Net& b, Value* array, Value* index) {
+Value* array_element(Builder& b, Value* array, Value* index) {
   const std::optional<Values> elements = known_elements(array);
   const std::int64_t position = constant_ints(index).value_or(Ints{0}).at(0);
   if (elements && index->constant && position >= -std::ssize(*elements) && position < std::ssize(*elements))
@@ -120,7 +120,7 @@ Value* array_element(Net& b, Value* array, Value* index) {
   return with_shape(b, b.op("SequenceAt", {array, index}), shape);
 }
 
-Value* array_joined(Net& b, Value* array, std::int64_t axis, bool is_stacked) {
+Value* array_joined(Builder& b, Value* array, std::int64_t axis, bool is_stacked) {
   if (const std::optional<Values> elements = known_elements(array))
     return is_stacked ? b.stack(*elements, axis) : b.concat(*elements, axis);
   std::optional<Shape> shape = element_type(array).shape;
@@ -132,7 +132,7 @@ Value* array_joined(Net& b, Value* array, std::int64_t axis, bool is_stacked) {
                     shape);
 }
 
-Value* array_part(Net& b, Value* array, std::int64_t begin, std::int64_t end) {
+Value* array_part(Builder& b, Value* array, std::int64_t begin, std::int64_t end) {
   const std::optional<Values> elements = known_elements(array);
   if (!elements) fail("it cuts a tensor array whose length is not known before the model runs");
   const SliceRange range = SliceRange::clamp(begin, end, 1, std::ssize(*elements));
@@ -141,14 +141,14 @@ Value* array_part(Net& b, Value* array, std::int64_t begin, std::int64_t end) {
 }
 
 void add_arrays_ops(Registry& r) {
-  r.add("create_array: -> out", [](Op& op, Net& b) { return array_of(b, {}, op.dtype("dtype", DType::Float32)); });
+  r.add("create_array: -> out", [](Op& op, Builder& b) { return array_of(b, {}, op.dtype("dtype", DType::Float32)); });
   r.add("array_write: array x i -> out | write_to_array: - X I -> Out", write);
   r.add("array_read: array i -> out | read_from_array: X I -> Out", read);
   r.add("slice_array_dense: array i -> out", read);
   r.add("slice_array: input starts ends -> out",
-        [](Op& op, Net& b) { return array_part(b, op.input("input"), op.integer("starts"), op.integer("ends")); });
+        [](Op& op, Builder& b) { return array_part(b, op.input("input"), op.integer("starts"), op.integer("ends")); });
   r.add("array_length: x -> out | lod_array_length",
-        [](Op& op, Net& b) { return b.flatten(length_of(b, op.input("x"))); });
+        [](Op& op, Builder& b) { return b.flatten(length_of(b, op.input("x"))); });
   r.add("array_to_tensor: x -> out out_index | tensor_array_to_tensor: X -> Out OutIndex", to_tensor);
   r.add("array_pop: input -> array_out out", pop);
 }

@@ -13,17 +13,17 @@ namespace {
 constexpr std::size_t kMostAnchors = 1 << 16;  ///< For each cell.
 
 /// The width and the height of an image, in its own type.
-Value* extent_of(Net& b, Value* image) { return b.cast(b.gather(b.shape(image), b.ints({3, 2})), dtype_of(image)); }
+Value* extent_of(Builder& b, Value* image) { return b.cast(b.gather(b.shape(image), b.ints({3, 2})), dtype_of(image)); }
 
 /// The column and the row of each cell of a feature map, as [height, width, 2].
-Value* cells_of(Net& b, Value* map) {
+Value* cells_of(Builder& b, Value* map) {
   Value* sizes = b.shape(map, 2);
   Value* columns = b.op("Expand", {b.cast(b.range(b.size(map, 3)), dtype_of(map)), sizes});
   Value* rows = b.op("Expand", {b.unsqueeze(b.cast(b.range(b.size(map, 2)), dtype_of(map)), {1}), sizes});
   return b.stack({columns, rows}, 2);
 }
 
-Value* pairs_like(Net& b, const Value* like, const Floats& values) {
+Value* pairs_like(Builder& b, const Value* like, const Floats& values) {
   return b.constant(Tensor::from_floats(dtype_of(like), {std::ssize(values) / 2, 2}, values));
 }
 
@@ -32,13 +32,13 @@ void add_pair(Floats& pairs, double first, double second) {
   pairs.insert(pairs.end(), {first, second});
 }
 
-Value* around(Net& b, Value* centres, Value* halves) {
+Value* around(Builder& b, Value* centres, Value* halves) {
   return b.concat({b.sub(centres, halves), b.add(centres, halves)}, -1);
 }
 
-Value* clip_to_unit(Net& b, Value* x) { return b.op("Clip", {x, b.scalar_like(x, 0), b.scalar_like(x, 1)}); }
+Value* clip_to_unit(Builder& b, Value* x) { return b.op("Clip", {x, b.scalar_like(x, 0), b.scalar_like(x, 1)}); }
 
-Results with_variances(Op& op, Net& b, Value* boxes) {
+Results with_variances(Op& op, Builder& b, Value* boxes) {
   const Floats variances = op.reals("variances");
   if (variances.size() != 4) fail("it has {} variances", variances.size());
   return {boxes, b.op("Expand", {numbers_like(b, boxes, variances), b.shape(boxes)})};
@@ -50,7 +50,7 @@ struct PriorGrid {
   Value* step;     ///< From one cell to the next.
   Value* centres;  ///< [height, width, 1, 2]
 
-  PriorGrid(Op& op, Net& b) : image(extent_of(b, input_of_rank(op, "image", 4))) {
+  PriorGrid(Op& op, Builder& b) : image(extent_of(b, input_of_rank(op, "image", 4))) {
     Value* map = input_of_rank(op, "input", 4);
     image = b.cast(image, dtype_of(map));
     const Floats given{op.real("step_w", 0), op.real("step_h", 0)};
@@ -58,7 +58,7 @@ struct PriorGrid {
     centres = b.unsqueeze(b.mul(b.add(cells_of(b, map), op.real("offset", 0.5)), step), {2});
   }
 
-  Value* normalized(Net& b, Value* boxes) const { return b.div(boxes, b.concat({image, image})); }
+  Value* normalized(Builder& b, Value* boxes) const { return b.div(boxes, b.concat({image, image})); }
 };
 
 /// 1 comes first, and no ratio twice.
@@ -76,7 +76,7 @@ Floats aspect_ratios(Op& op) {
   return ratios;
 }
 
-Results convert_prior_box(Op& op, Net& b) {
+Results convert_prior_box(Op& op, Builder& b) {
   const PriorGrid grid(op, b);
   const Floats ratios = aspect_ratios(op);
   const Floats least = op.reals("min_sizes");
@@ -96,7 +96,7 @@ Results convert_prior_box(Op& op, Net& b) {
 }
 
 /// Each size is repeated on a square lattice within the cell, whose spacing Paddle works out in whole pixels.
-Results convert_density_prior_box(Op& op, Net& b) {
+Results convert_density_prior_box(Op& op, Builder& b) {
   const PriorGrid grid(op, b);
   const Floats sizes = op.reals("fixed_sizes");
   const Floats ratios = op.reals("fixed_ratios");
@@ -125,7 +125,7 @@ Results convert_density_prior_box(Op& op, Net& b) {
   return with_variances(op, b, op.flag("flatten_to_2d") ? b.flatten(boxes, 0, 2) : boxes);
 }
 
-Results convert_anchor_generator(Op& op, Net& b) {
+Results convert_anchor_generator(Op& op, Builder& b) {
   Value* map = input_of_rank(op, "Input", 4);
   const Floats stride = op.reals("stride", {16, 16});
   if (stride.size() != 2) fail("it has {} strides", stride.size());
@@ -142,7 +142,7 @@ Results convert_anchor_generator(Op& op, Net& b) {
   return with_variances(op, b, around(b, b.unsqueeze(centres, {2}), pairs_like(b, map, halves)));
 }
 
-Results convert_box_coder(Op& op, Net& b) {
+Results convert_box_coder(Op& op, Builder& b) {
   Value* priors = input_of_rank(op, "prior_box", 2);
   Value* targets = op.input("target_box");
   const double extra = op.flag("box_normalized", true) ? 0 : 1;
@@ -166,7 +166,7 @@ Results convert_box_coder(Op& op, Net& b) {
   return variances != nullptr ? b.div(codes, variances) : codes;
 }
 
-Results convert_box_clip(Op& op, Net& b) {
+Results convert_box_clip(Op& op, Builder& b) {
   Value* boxes = op.input("input");
   require_one_image(op.input("im_info"), boxes);
   Value* info = b.reshape(op.input("im_info"), Ints{3});
@@ -175,7 +175,7 @@ Results convert_box_clip(Op& op, Net& b) {
 }
 
 /// The channels hold x, y, width, height, confidence and the classes for each anchor, after any estimates of overlap.
-Results convert_yolo_box(Op& op, Net& b) {
+Results convert_yolo_box(Op& op, Builder& b) {
   Value* x = input_of_rank(op, "x", 4);
   const Floats anchors = op.reals("anchors");
   const std::int64_t count = std::ssize(anchors) / 2;

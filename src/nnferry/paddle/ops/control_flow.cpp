@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "nnferry/paddle/operands.h"
+#include "nnferry/paddle/placeholders.h"
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/translator.h"
 
@@ -48,7 +49,7 @@ Values store_last(Translator& translator, const VariableIds& variables, Values v
 }
 
 /// What a block writes in place, outside itself, is one more result.
-Values branch(Op& op, Net& b) {
+Values branch(Op& op, Builder& b) {
   op.ignore({"fake_false_branch"});  // It notes that the branch was translated from the legacy format.
   Translator& translator = op.translator();
   VariableIds written = joined(translator.written_by(block_of(op, 0, 2)), translator.written_by(block_of(op, 1, 2)));
@@ -56,11 +57,12 @@ Values branch(Op& op, Net& b) {
     const Block& block = block_of(op, index, 2);
     return computed(translator.call(block, {}, {}, joined(block.yields, written)));
   };
-  return store_last(translator, written,
-                    b.branch(op.input("condition"), [&] { return side(0); }, [&] { return side(1); }));
+  return store_last(
+      translator, written,
+      branch_with_placeholders(b, op.input("condition"), [&] { return side(0); }, [&] { return side(1); }));
 }
 
-Values loop(Op& op, Net& b) {
+Values loop(Op& op, Builder& b) {
   Translator& translator = op.translator();
   const Block& body = block_of(op, 0, 1);
   const VariableIds operands = operands_of(op);
@@ -73,13 +75,14 @@ Values loop(Op& op, Net& b) {
   const auto turn = [&](Value* /*counter*/, const Values& carried) {
     const Values results =
         computed(translator.call(body, joined(body.arguments, written), carried, joined(body.yields, written)));
-    return Net::Turn{{results.begin() + 1, results.end()}, results.front()};
+    return Builder::Turn{{results.begin() + 1, results.end()}, results.front()};
   };
-  return store_last(translator, written, b.loop(nullptr, initial.front(), {initial.begin() + 1, initial.end()}, turn));
+  return store_last(translator, written,
+                    loop_with_placeholders(b, initial.front(), {initial.begin() + 1, initial.end()}, turn));
 }
 
 /// The legacy loop has no results: its body overwrites outer variables, the condition among them.
-Results legacy_loop(Op& op, Net& b) {
+Results legacy_loop(Op& op, Builder& b) {
   op.ignore({"X"});
   Translator& translator = op.translator();
   const Block& body = block_of(op, 0, 1);
@@ -97,20 +100,20 @@ Results legacy_loop(Op& op, Net& b) {
     for (std::size_t i = 0; i < known.size(); ++i) known[i] = before[i] != nullptr ? known[i] : nullptr;
     Values results = translator.call(body, written, known, joined(written, slot_of(op, "Condition")));
     for (std::size_t i = 0; i < known.size(); ++i) results[i] = results[i] != nullptr ? results[i] : carried[i];
-    return Net::Turn{{results.begin(), results.end() - 1}, results.back()};
+    return Builder::Turn{{results.begin(), results.end() - 1}, results.back()};
   };
-  store_last(translator, written, b.loop(nullptr, condition, initial, turn));
+  store_last(translator, written, loop_with_placeholders(b, condition, initial, turn));
   return {};
 }
 
 /// What stands for a variable on the side that does not write it. `tidy` removes it when it joins the two sides.
-Value* filler(Net& b, const Type& type) {
+Value* filler(Builder& b, const Type& type) {
   if (type.element) return b.op("SequenceEmpty", {}, {{"dtype", static_cast<std::int64_t>(type.element->dtype)}});
   return with_rank(b, b.scalar(type.dtype, 0), type.rank().value_or(0));
 }
 
 /// One side of a legacy branch.
-Results conditional_block(Op& op, Net& b) {
+Results conditional_block(Op& op, Builder& b) {
   op.ignore({"Input"});
   if (!op.flag("is_scalar_condition")) fail("it runs by whether its operands are empty, which has no converter");
   Translator& translator = op.translator();
@@ -139,7 +142,7 @@ Results conditional_block(Op& op, Net& b) {
       results.push_back(translator.held(id).empty() ? filler(b, types[results.size()]) : translator.current(id));
     return results;
   };
-  const Values results = b.branch(condition, taken, skipped);
+  const Values results = branch_with_placeholders(b, condition, taken, skipped);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (translator.held(written[i]).empty()) results[i]->type = types[i];
   }
@@ -147,17 +150,17 @@ Results conditional_block(Op& op, Net& b) {
   return {};
 }
 
-Value* select_input(Op& op, Net& b) {
+Value* select_input(Op& op, Builder& b) {
   op.ignore({"X"});
   VariableIds choices = op.is_legacy() ? slot_of(op, "X") : operands_of(op);
   Value* mask = op.input("mask");
   if (!op.is_legacy()) choices.erase(choices.begin());
   if (choices.size() != 2) fail("it chooses among {} values, not two", choices.size());
   const auto choice = [&](std::size_t index) { return computed({op.translator().current(choices[index])}); };
-  return b.branch(mask, [&] { return choice(1); }, [&] { return choice(0); }).front();
+  return branch_with_placeholders(b, mask, [&] { return choice(1); }, [&] { return choice(0); }).front();
 }
 
-Value* list_element(Op& op, Net& /*b*/) {
+Value* list_element(Op& op, Builder& /*b*/) {
   const Values list = op.inputs("list");
   return list[normalize_axis(op.integer("index"), std::ssize(list))];
 }
@@ -171,8 +174,8 @@ void add_control_flow_ops(Registry& r) {
   r.add_legacy("conditional_block: Cond Input -> Out", conditional_block);
   r.add_legacy("conditional_block_infer: Cond Input -> Out", conditional_block);
   r.add("select_input: mask ... -> out | =: Mask X -> Out", select_input);
-  r.add("builtin.combine: ... -> list*", [](Op& op, Net& /*b*/) { return op.translator().read(operands_of(op)); });
-  r.add("builtin.split: list* -> ...", [](Op& op, Net& /*b*/) { return op.inputs("list"); });
+  r.add("builtin.combine: ... -> list*", [](Op& op, Builder& /*b*/) { return op.translator().read(operands_of(op)); });
+  r.add("builtin.split: list* -> ...", [](Op& op, Builder& /*b*/) { return op.inputs("list"); });
   r.add("builtin.slice: list* -> out", list_element);
   r.refuse({"py_func", "pylayer", "run_program"}, "it calls back into Python");
   r.refuse(

@@ -18,7 +18,7 @@ Attributes attributes_of(Op& op, const Window& window) {
   return attributes;
 }
 
-Results convert_conv(Op& op, Net& b) {
+Results convert_conv(Op& op, Builder& b) {
   Value* filter = op.input("filter");
   return with_channels_first(op, b, op.input("x"), [&](Value* x) {
     const Window window = window_of(op, x, filter);
@@ -35,7 +35,7 @@ Results convert_conv(Op& op, Net& b) {
 }
 
 /// The sizes of a transposed convolution's result. Paddle's SAME is the padding that a convolution of the input has.
-Value* transposed_sizes(Net& b, Value* x, const Window& window, const Values& pads) {
+Value* transposed_sizes(Builder& b, Value* x, const Window& window, const Values& pads) {
   Values sizes;
   for (std::size_t axis = 0; axis < window.rank(); ++axis) {
     Value* last = b.sub(b.size(x, static_cast<std::int64_t>(axis) + 2), 1.0);
@@ -46,7 +46,7 @@ Value* transposed_sizes(Net& b, Value* x, const Window& window, const Values& pa
   return b.int_list(sizes);
 }
 
-Value* conv_transpose(Op& op, Net& b, Value* x) {
+Value* conv_transpose(Op& op, Builder& b, Value* x) {
   Value* filter = op.input("filter");
   const Window window = window_of(op, x, filter);
   Attributes attributes = attributes_of(op, window);
@@ -73,11 +73,11 @@ Value* conv_transpose(Op& op, Net& b, Value* x) {
   return b.op("Slice", {b.op("ConvTranspose", {x, filter}, attributes), starts, ends, axes});
 }
 
-Results convert_conv_transpose(Op& op, Net& b) {
+Results convert_conv_transpose(Op& op, Builder& b) {
   return with_channels_first(op, b, op.input("x"), [&](Value* x) { return conv_transpose(op, b, x); });
 }
 
-Results convert_deformable_conv(Op& op, Net& b) {
+Results convert_deformable_conv(Op& op, Builder& b) {
   op.ignore({"im2col_step"});
   Value* x = input_of_rank(op, "x", 4);
   const Window window = window_of(op, x, op.input("filter"));

@@ -11,7 +11,7 @@ namespace nnferry::paddle {
 namespace {
 
 /// Numbers pass through a double on their way to any type, as they do in Paddle.
-Value* fill_value(Op& op, Net& b, DType dtype) {
+Value* fill_value(Op& op, Builder& b, DType dtype) {
   const std::string text = op.text("str_value");
   const double given = op.optional_input("value") == nullptr ? op.real("value", 0) : 0;
   if (Value* tensor = op.optional_input("value")) return b.cast(b.as_scalar(tensor), dtype);
@@ -23,7 +23,7 @@ Value* fill_value(Op& op, Net& b, DType dtype) {
   return b.scalar(dtype, number);
 }
 
-Value* full(Op& op, Net& b) {
+Value* full(Op& op, Builder& b) {
   Value* value = fill_value(op, b, op.dtype("dtype", DType::Float32));
   Value* sizes = op.int_list("shape");
   // A variable that a loop has yet to assign is filled with the sizes that it will have, free ones too.
@@ -31,33 +31,33 @@ Value* full(Op& op, Net& b) {
   return is_placeholder ? value : b.full(sizes, value);
 }
 
-Value* full_like(Op& op, Net& b) {
+Value* full_like(Op& op, Builder& b) {
   Value* x = op.input("x");
   return b.full(b.shape(x), fill_value(op, b, op.dtype("dtype", dtype_of(x))));
 }
 
-Value* full_with_batch(Op& op, Net& b) {
+Value* full_with_batch(Op& op, Builder& b) {
   return b.full(sizes_with_batch(op, b), fill_value(op, b, op.dtype("dtype", DType::Float32)));
 }
 
-Value* assign_value(Op& op, Net& b) {
+Value* assign_value(Op& op, Builder& b) {
   op.ignore({"output"});
   return b.constant(listed_values(op, op.dtype("dtype", DType::Float32), op.ints("shape")));
 }
 
-Value* int_array(Op& op, Net& b) {
+Value* int_array(Op& op, Builder& b) {
   const Ints values = op.ints("value");
   return b.constant(Tensor::from_ints(op.dtype("dtype", DType::Int64), {std::ssize(values)}, values));
 }
 
-Value* eye(Op& op, Net& b) {
+Value* eye(Op& op, Builder& b) {
   Value* rows = op.scalar("num_rows", DType::Int64);
   Value* columns = op.scalar("num_columns", DType::Int64, -1);
   if (constant_ints(columns) == Ints{-1}) columns = rows;
   return b.cast(b.op("Equal", {b.unsqueeze(b.range(rows), {1}), b.range(columns)}), op.dtype("dtype", DType::Float32));
 }
 
-Value* arange(Op& op, Net& b) {
+Value* arange(Op& op, Builder& b) {
   const DType dtype = op.dtype("dtype", dtype_of(op.input("start")));
   // Paddle 3 counts an integer range with the floats that it is given.
   const bool is_counted_in_floats =
@@ -73,7 +73,7 @@ Value* arange(Op& op, Net& b) {
 }
 
 /// Each half counts from its own end, so that both ends are exact.
-Value* linspace(Op& op, Net& b) {
+Value* linspace(Op& op, Builder& b) {
   const DType dtype = op.dtype("dtype", dtype_of(op.input("start")));
   const DType inner = dtype == DType::Float64 || !is_float(dtype) ? DType::Float64 : DType::Float32;
   Value* start = b.cast(op.scalar("start", dtype), inner);
@@ -88,7 +88,7 @@ Value* linspace(Op& op, Net& b) {
                 dtype);
 }
 
-Value* one_hot(Op& op, Net& b) {
+Value* one_hot(Op& op, Builder& b) {
   op.ignore({"allow_out_of_range"});  // Without it, such an index is an error.
   Value* indices = b.cast(op.input("x"), DType::Int64);
 
@@ -97,7 +97,7 @@ Value* one_hot(Op& op, Net& b) {
   return b.cast(hot, op.dtype("dtype", DType::Float32));
 }
 
-Value* sequence_mask(Op& op, Net& b) {
+Value* sequence_mask(Op& op, Builder& b) {
   Value* lengths = b.cast(op.input("x"), DType::Int64);
   Value* longest = op.scalar("max_len", DType::Int64, -1);
   if (constant_ints(longest).value_or(Ints{0}).front() < 0)
@@ -105,18 +105,18 @@ Value* sequence_mask(Op& op, Net& b) {
   return b.cast(b.op("Less", {b.range(longest), b.unsqueeze(lengths, {-1})}), op.dtype("out_dtype", DType::Int64));
 }
 
-Value* cast(Op& op, Net& b) {
+Value* cast(Op& op, Builder& b) {
   op.ignore({"in_dtype"});
   return b.cast(op.input("x"), op.dtype("dtype"));
 }
 
-Value* copy(Op& op, Net& /*b*/) {
+Value* copy(Op& op, Builder& /*b*/) {
   op.ignore({"output", "dst_place_type", "y", "target_lod", "append"});
   Value* parts = op.complex_input("x");
   return parts != nullptr ? parts : op.input("x");
 }
 
-Value* print(Op& op, Net& /*b*/) {
+Value* print(Op& op, Builder& /*b*/) {
   op.ignore({"first_n", "message", "summarize", "print_tensor_name", "print_tensor_type", "print_tensor_shape",
              "print_tensor_layout", "print_tensor_lod", "print_phase", "is_forward"});
   return op.input("in");
@@ -155,9 +155,9 @@ void add_creation_ops(Registry& r) {
   r.add("lod_reset: x y? -> out | =", copy);  // Whatever would read the new offsets is refused.
   r.add("print: in -> out | =: In -> Out", print);
   r.add("shape: input -> out | =: Input -> Out",
-        [](Op& op, Net& b) { return b.cast(b.shape(op.input("input")), DType::Int32); });
-  r.add("shape64: input -> out", [](Op& op, Net& b) { return b.shape(op.input("input")); });
-  r.add("numel: x -> size | size: Input -> Out", [](Op& op, Net& b) { return b.op("Size", {op.input("x")}); });
+        [](Op& op, Builder& b) { return b.cast(b.shape(op.input("input")), DType::Int32); });
+  r.add("shape64: input -> out", [](Op& op, Builder& b) { return b.shape(op.input("input")); });
+  r.add("numel: x -> size | size: Input -> Out", [](Op& op, Builder& b) { return b.op("Size", {op.input("x")}); });
 }
 
 }  // namespace nnferry::paddle

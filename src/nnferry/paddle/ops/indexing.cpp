@@ -20,13 +20,13 @@ struct Cut {
   bool is_dropped;  ///< It takes the one element at `start`, and the result lacks the axis.
 };
 
-Value* choose(Net& b, Value* condition, Value* yes, Value* no) {
+Value* choose(Builder& b, Value* condition, Value* yes, Value* no) {
   if (!condition->constant) return b.where(condition, yes, no);
   return constant_ints(condition) == Ints{0} ? no : yes;
 }
 
 /// The cuts, from the last axis to the first.
-std::vector<Cut> cuts_of(Op& op, Net& b, Value* x, std::string_view steps_name, std::string_view dropped_name) {
+std::vector<Cut> cuts_of(Op& op, Builder& b, Value* x, std::string_view steps_name, std::string_view dropped_name) {
   const Ints dropped = front_axes(op.ints(dropped_name), x);
   Value* starts = op.int_list("starts");
   Value* ends = op.int_list("ends");
@@ -58,7 +58,7 @@ std::vector<Cut> cuts_of(Op& op, Net& b, Value* x, std::string_view steps_name, 
   return cuts;
 }
 
-Value* take(Net& b, Value* x, const std::vector<Cut>& cuts) {
+Value* take(Builder& b, Value* x, const std::vector<Cut>& cuts) {
   Values starts;
   Values ends;
   Values steps;
@@ -80,7 +80,7 @@ Value* take(Net& b, Value* x, const std::vector<Cut>& cuts) {
   return x;
 }
 
-Value* slice(Op& op, Net& b) {
+Value* slice(Op& op, Builder& b) {
   op.ignore({"infer_flags"});
   Value* x = op.input("input");
   if (x->type.kind != Type::Kind::Sequence) return take(b, x, cuts_of(op, b, x, "strides", "decrease_axis"));
@@ -91,7 +91,7 @@ Value* slice(Op& op, Net& b) {
 
 /// `value` with the axes of `x`. It broadcasts against the slice as Python shows it, without the dropped axes and with
 /// new ones.
-Value* lined_up(Net& b, Value* value, const Value* x, const Ints& dropped, const Ints& added) {
+Value* lined_up(Builder& b, Value* value, const Value* x, const Ints& dropped, const Ints& added) {
   Ints new_axes;
   std::int64_t shown = 0;
   auto next = added.begin();
@@ -105,7 +105,7 @@ Value* lined_up(Net& b, Value* value, const Value* x, const Ints& dropped, const
 }
 
 /// Writes axis by axis: the part that the first cut takes gets the others, and is then put back.
-Value* write(Net& b, Value* x, Value* value, std::span<const Cut> cuts) {
+Value* write(Builder& b, Value* x, Value* value, std::span<const Cut> cuts) {
   if (cuts.empty()) return b.op("Expand", {value, b.shape(x)});
   const Cut& cut = cuts.front();
   const Cut along{0, cut.start, cut.end, cut.step, false};
@@ -113,11 +113,11 @@ Value* write(Net& b, Value* x, Value* value, std::span<const Cut> cuts) {
   Value* sizes = b.concat({b.shape(x, 0, cut.axis), b.shape(positions), b.shape(x, cut.axis + 1)});
   Value* part = cuts.size() == 1 ? b.op("Expand", {value, sizes})
                                  : write(b, b.gather(x, positions, cut.axis), value, cuts.subspan(1));
-  Value* indices = b.op("Expand", {with_trailing_axes(b, positions, rank_of(x) - cut.axis - 1), sizes});
+  Value* indices = b.op("Expand", {b.with_trailing_axes(positions, rank_of(x) - cut.axis - 1), sizes});
   return b.op("ScatterElements", {x, indices, part}, {{"axis", cut.axis}});
 }
 
-Value* set_value(Op& op, Net& b) {
+Value* set_value(Op& op, Builder& b) {
   op.ignore({"dtype"});
   Value* x = op.input("x");
   const Ints dims = op.ints("shape");
@@ -129,7 +129,7 @@ Value* set_value(Op& op, Net& b) {
   return write(b, x, lined_up(b, value, x, front_axes(op.ints("decrease_axes"), x), op.ints("none_axes")), cuts);
 }
 
-Value* crop(Op& op, Net& b) {
+Value* crop(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* like = op.optional_input("Y");
   Value* sizes = op.int_list("shape");
@@ -141,33 +141,33 @@ Value* crop(Op& op, Net& b) {
 }
 
 /// Indices of shape [n, 1] count as a vector.
-Value* gather(Op& op, Net& b) {
+Value* gather(Op& op, Builder& b) {
   op.ignore({"overwrite"});
   Value* index = op.input("index");
   const bool is_column = rank_of(index) == 2 && fixed_size(index, 1).value_or(1) == 1;
   return b.gather(op.input("x"), is_column ? b.squeeze(index, {1}) : index, op.integer("axis", 0));
 }
 
-Value* gather_nd(Op& op, Net& b) {
+Value* gather_nd(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* index = b.cast(op.input("index"), DType::Int64);
   if (fixed_size(index, -1) == 0) return b.op("Expand", {x, b.concat({b.shape(index, 0, -1), b.shape(x)})});
   return b.op("GatherND", {x, index});
 }
 
-Value* masked_select(Op& op, Net& b) {
+Value* masked_select(Op& op, Builder& b) {
   Values both{op.input("x"), op.input("mask")};
   if (dims_of(both[0]) != dims_of(both[1])) both = broadcast_all(b, both);
   return b.op("Compress", {b.flatten(both[0]), b.flatten(both[1])}, {{"axis", 0}});
 }
 
-Value* multiplex(Op& op, Net& b) {
+Value* multiplex(Op& op, Builder& b) {
   Value* choices = b.cast(b.flatten(op.input("index")), DType::Int64);
   return b.op("GatherND", {b.stack(op.inputs("inputs")), b.stack({choices, b.range(b.size(choices, 0))}, 1)});
 }
 
 /// Follows each beam of a search back from its last step.
-Value* gather_tree(Op& op, Net& b) {
+Value* gather_tree(Op& op, Builder& b) {
   Value* ids = op.input("ids");
   Value* parents = b.cast(op.input("parents"), DType::Int64);
   Value* steps = b.size(ids, 0);
@@ -176,7 +176,7 @@ Value* gather_tree(Op& op, Net& b) {
     const auto follow = [&](Value* table) {
       return b.op("GatherElements", {b.gather(table, step), carried[0]}, {{"axis", 2}});
     };
-    return Net::Turn{{follow(parents), b.concat({follow(ids), carried[1]})}};
+    return Builder::Turn{{follow(parents), b.concat({follow(ids), carried[1]})}};
   };
   Value* beams = b.op("Expand", {b.range(b.size(ids, 2)), b.concat({b.ints({1}), b.shape(ids, 1)})});
   return b.loop(steps, nullptr, {beams, b.slice(ids, 0, 0, 0, 1)}, turn).back();
@@ -202,14 +202,14 @@ void add_indexing_ops(Registry& r) {
   r.add("gather: x index axis -> out | =: X Index Axis/@axis -> Out", gather);
   r.add("index_select: x index -> out | =: X Index -> Out {axis=dim}", gather);
   r.add("gather_nd: x index -> out | =: X Index -> Out", gather_nd);
-  const auto take_along = [](Op& op, Net& b) {
+  const auto take_along = [](Op& op, Builder& b) {
     return b.op("GatherElements", {op.input("x"), op.input("index")}, {{"axis", op.integer("axis", 1)}});
   };
   r.add("take_along_axis: x index -> out | =: Input Index -> Result {axis=Axis}", take_along);
   r.add("index_sample: x index -> out | =: X Index -> Out", take_along);
   r.add("masked_select: x mask -> out | =: X Mask -> Y", masked_select);
   r.add("nonzero: condition -> out | where_index: Condition -> Out",
-        [](Op& op, Net& b) { return b.transpose(b.op("NonZero", {op.input("condition")}), {1, 0}); });
+        [](Op& op, Builder& b) { return b.transpose(b.op("NonZero", {op.input("condition")}), {1, 0}); });
   r.add("multiplex: inputs* index -> out | =: X Ids -> Out", multiplex);
 }
 

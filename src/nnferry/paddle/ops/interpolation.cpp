@@ -3,6 +3,7 @@
 
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/spatial.h"
+#include "nnferry/passes/symbols.h"
 
 namespace nnferry::paddle {
 namespace {
@@ -32,7 +33,7 @@ struct Axis {
 using Axes = std::vector<Axis>;
 
 /// One scale for each axis, or null.
-Value* read_scales(Op& op, Net& b, std::int64_t rank, bool is_old) {
+Value* read_scales(Op& op, Builder& b, std::int64_t rank, bool is_old) {
   Floats listed = op.reals("scale");
   if (Value* given = op.optional_input("scale_tensor"))
     return b.op("Expand", {b.flatten(b.cast(given, DType::Float64)), b.ints({rank})});
@@ -45,13 +46,13 @@ Value* read_scales(Op& op, Net& b, std::int64_t rank, bool is_old) {
 /// Whether its product with a size is the same in any precision.
 bool is_round(double scale) { return std::fmod(scale, 0x1p-6) == 0; }
 
-Value* as_float32(Net& b, Value* number) {
+Value* as_float32(Builder& b, Value* number) {
   const std::optional<Floats> known = constant_floats(number);
   return known ? b.scalar(DType::Float32, known->front()) : b.cast(number, DType::Float32);
 }
 
 /// Paddle 2 multiplies in float32, and Paddle 3 in float64.
-Value* scaled_size(const Op& op, Net& b, Value* size, Value* scale) {
+Value* scaled_size(const Op& op, Builder& b, Value* size, Value* scale) {
   constexpr double kLargest = 1 << 24;
   const double known = constant_floats(scale).value_or(Floats{0.1}).front();
   if (!(known > 0 && known < kLargest)) fail("a scale is {}", known);
@@ -71,7 +72,7 @@ bool has_sure_size(const Axis& axis) {
 }
 
 /// The operators before `_v2` use a scale only to find the sizes.
-Axes read_axes(Op& op, Net& b, Value* x) {
+Axes read_axes(Op& op, Builder& b, Value* x) {
   const std::int64_t rank = rank_of(x) - 2;
   if (rank < 1 || rank > 3) fail("its input has {} axes", rank_of(x));
   const bool is_old = op.is_legacy() && !op.type().ends_with("_v2");
@@ -97,7 +98,7 @@ Axes read_axes(Op& op, Net& b, Value* x) {
   return axes;
 }
 
-Value* resize(Net& b, Value* x, const Axes& axes, Attributes attributes) {
+Value* resize(Builder& b, Value* x, const Axes& axes, Attributes attributes) {
   const bool are_whole = std::ranges::all_of(axes, [](const Axis& axis) { return axis.factor() >= 1; });
   Values amounts;
   if (!are_whole && axes.front().scale == nullptr) {
@@ -137,7 +138,7 @@ bool picks_like_onnx(const Axis& axis) {
   });
 }
 
-Value* pick_nearest(Net& b, Value* x, const Axis& axis, bool aligns_corners) {
+Value* pick_nearest(Builder& b, Value* x, const Axis& axis, bool aligns_corners) {
   Value* from = b.cast(axis.from, DType::Float32);
   Value* to = b.cast(axis.to, DType::Float32);
   Value* step =
@@ -149,7 +150,7 @@ Value* pick_nearest(Net& b, Value* x, const Axis& axis, bool aligns_corners) {
   return b.gather(x, b.cast(b.op("Min", {positions, b.sub(from, 1.0)}), DType::Int64), axis.index);
 }
 
-Value* nearest(Net& b, Value* x, const Axes& axes, bool aligns_corners) {
+Value* nearest(Builder& b, Value* x, const Axes& axes, bool aligns_corners) {
   if (!aligns_corners && std::ranges::all_of(axes, picks_like_onnx)) {
     return resize(b, x, axes,
                   {{"mode", std::string("nearest")},
@@ -164,7 +165,7 @@ bool may_collapse(const Axis& axis) { return !axis.factor() && !axis.result().at
 
 /// Where a single sample is taken, the cubic kernel takes it half an element before the first. Putting that value all
 /// along the axis makes it the result.
-Value* with_lone_cubic_sample(Net& b, Value* x, const Axis& axis) {
+Value* with_lone_cubic_sample(Builder& b, Value* x, const Axis& axis) {
   constexpr double kOuterWeight = -0.09375;
   Value* first = b.slice(x, axis.index, 0, 1);
   Value* second = b.gather(x, b.op("Min", {b.ints({1}), b.sub(axis.from, 1.0)}), axis.index);
@@ -172,7 +173,7 @@ Value* with_lone_cubic_sample(Net& b, Value* x, const Axis& axis) {
   return b.where(b.op("Equal", {axis.to, b.integer(1)}), sample, x);
 }
 
-Value* blend(Net& b, Value* x, const Axes& axes, bool is_cubic, std::string transformation) {
+Value* blend(Builder& b, Value* x, const Axes& axes, bool is_cubic, std::string transformation) {
   for (const Axis& axis : axes) {
     if (!transformation.ends_with("half_pixel") || !may_collapse(axis)) continue;
     if (is_cubic) x = with_lone_cubic_sample(b, x, axis);
@@ -184,7 +185,7 @@ Value* blend(Net& b, Value* x, const Axes& axes, bool is_cubic, std::string tran
 }
 
 /// Paddle copies an input whose sizes do not change, whatever the scales. Those just above 1 may leave them unchanged.
-Value* unless_unchanged(Net& b, Value* x, const Axes& axes, const std::function<Value*()>& compute) {
+Value* unless_unchanged(Builder& b, Value* x, const Axes& axes, const std::function<Value*()>& compute) {
   const auto is_unchanged = [&](const Axis& axis) { return axis.result() == dims_of(x)[axis.index]; };
   if (std::ranges::all_of(axes, is_unchanged)) return x;
   const auto may_stay = [&](const Axis& axis) {
@@ -197,7 +198,7 @@ Value* unless_unchanged(Net& b, Value* x, const Axes& axes, const std::function<
   return b.branch(stays, [&] { return Values{x}; }, [&] { return Values{compute()}; }).front();
 }
 
-Results convert_interpolation(Op& op, Net& b) {
+Results convert_interpolation(Op& op, Builder& b) {
   const std::string method = op.text("interp_method", "bilinear");
   if (method != "nearest" && method != "bicubic" && !method.ends_with("linear"))
     fail("its interp_method '{}' is unknown", printable(method));

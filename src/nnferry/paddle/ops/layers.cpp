@@ -8,7 +8,7 @@
 namespace nnferry::paddle {
 namespace {
 
-Results convert_embedding(Op& op, Net& b) {
+Results convert_embedding(Op& op, Builder& b) {
   op.ignore({"sparse", "entry", "entry_config", "table_class", "grad_inplace"});
   Value* ids = op.input("x");
   if (op.type() == "lookup_table") ids = b.squeeze(ids, {-1});
@@ -21,7 +21,7 @@ Results convert_embedding(Op& op, Net& b) {
   return b.where(b.unsqueeze(is_padding, {-1}), b.scalar_like(table, 0), rows);
 }
 
-Results convert_dropout(Op& op, Net& b) {
+Results convert_dropout(Op& op, Builder& b) {
   op.ignore({"seed", "fix_seed", "seed_tensor", "p"});
   Value* x = op.input("x");
   const bool is_scaled = op.text("mode", "downgrade_in_infer") != "upscale_in_train";
@@ -29,7 +29,7 @@ Results convert_dropout(Op& op, Net& b) {
   return is_scaled ? b.mul(x, b.sub(b.scalar_like(x, 1), op.scalar("p", dtype_of(x), 0.5))) : x;
 }
 
-Results convert_fc(Op& op, Net& b) {
+Results convert_fc(Op& op, Builder& b) {
   Value* x = op.input("input");
   Value* weight = input_of_rank(op, "w", 2);
   if (op.flag("padding_weights")) weight = b.slice(b.slice(weight, 0, 0, -4), 1, 0, -4);
@@ -40,7 +40,7 @@ Results convert_fc(Op& op, Net& b) {
   return activation.empty() ? y : b.op("Relu", {y});
 }
 
-Results convert_repeated_fc_relu(Op& op, Net& b) {
+Results convert_repeated_fc_relu(Op& op, Builder& b) {
   Value* x = op.input("X");
   const Values weights = op.inputs("W");
   const Values biases = op.inputs("Bias");
@@ -51,7 +51,7 @@ Results convert_repeated_fc_relu(Op& op, Net& b) {
 }
 
 /// Hides from each query the keys after its own place. The last query lines up with the last key.
-Value* hide_later_keys(Net& b, Value* scores) {
+Value* hide_later_keys(Builder& b, Value* scores) {
   Value* keys = b.size(scores, -1);
   Value* places = b.op("Range", {b.sub(keys, b.size(scores, -2)), keys, b.integer(1)});
   Value* is_later = b.op("Greater", {b.range(keys), b.unsqueeze(places, {1})});
@@ -59,7 +59,7 @@ Value* hide_later_keys(Net& b, Value* scores) {
 }
 
 /// Its operands are [batch, sequence, heads, size].
-Results convert_flash_attention(Op& op, Net& b) {
+Results convert_flash_attention(Op& op, Builder& b) {
   op.ignore({"fixed_seed_offset", "return_softmax"});
   if (op.real("dropout", 0) != 0 && !op.flag("is_test")) fail("{}", kSavedInTraining);
   Value* query = input_of_rank(op, "q", 4);
@@ -91,9 +91,9 @@ void add_layers_ops(Registry& r) {
       " | =: q k v fixed_seed_offset attn_mask -> out softmax softmax_lse seed_offset",
       convert_flash_attention);
   r.add("fused_softmax_mask: x mask -> out | =: X Mask -> Out",
-        [](Op& op, Net& b) { return b.op("Softmax", {b.add(op.input("x"), op.input("mask"))}); });
+        [](Op& op, Builder& b) { return b.op("Softmax", {b.add(op.input("x"), op.input("mask"))}); });
   r.add("fused_softmax_mask_upper_triangle: x -> out | =",
-        [](Op& op, Net& b) { return b.op("Softmax", {hide_later_keys(b, op.input("x"))}); });
+        [](Op& op, Builder& b) { return b.op("Softmax", {hide_later_keys(b, op.input("x"))}); });
 }
 
 }  // namespace nnferry::paddle

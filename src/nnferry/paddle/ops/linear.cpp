@@ -9,13 +9,13 @@
 namespace nnferry::paddle {
 namespace {
 
-Value* times(Net& b, Value* x, Value* y) { return b.op("MatMul", promote(b, {x, y})); }
+Value* times(Builder& b, Value* x, Value* y) { return b.op("MatMul", promote(b, {x, y})); }
 /// A vector stays as it is.
-Value* transposed_if(bool condition, Net& b, Value* x) {
+Value* transposed_if(bool condition, Builder& b, Value* x) {
   return condition && rank_of(x) > 1 ? b.move_axis(x, -1, -2) : x;
 }
 
-Value* matmul(Op& op, Net& b) {
+Value* matmul(Op& op, Builder& b) {
   if (op.integer("head_number", 1) != 1) fail("it splits its operands into heads, which has no converter");
   Value* product = times(b, transposed_if(op.flag("transpose_x"), b, op.input("x")),
                          transposed_if(op.flag("transpose_y"), b, op.input("y")));
@@ -23,7 +23,7 @@ Value* matmul(Op& op, Net& b) {
 }
 
 /// Both operands are flattened to matrices, and the result gets their outer axes back.
-Value* flattening_matmul(Op& op, Net& b) {
+Value* flattening_matmul(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* y = op.input("y");
   const std::int64_t x_axes = op.integer("x_num_col_dims", 1);
@@ -33,28 +33,28 @@ Value* flattening_matmul(Op& op, Net& b) {
                                   : b.reshape_exactly(product, b.concat({b.shape(x, 0, x_axes), b.shape(y, y_axes)}));
 }
 
-Value* add_product(Op& op, Net& b) {
+Value* add_product(Op& op, Builder& b) {
   return b.add(b.mul(times(b, op.input("x"), op.input("y")), op.real("alpha", 1)),
                b.mul(op.input("input"), op.real("beta", 1)));
 }
 
-Value* linear(Op& op, Net& b) {
+Value* linear(Op& op, Builder& b) {
   return b.add(times(b, op.input("input"), transposed_if(op.flag("transpose_weight"), b, op.input("weight"))),
                op.input("bias"));
 }
 
-Value* bilinear(Op& op, Net& b) {
+Value* bilinear(Op& op, Builder& b) {
   Value* result = b.op("Einsum", {op.input("x"), op.input("weight"), op.input("y")}, {{"equation", "bi,oij,bj->bo"}});
   return op.has("bias") ? b.add(result, op.input("bias")) : result;
 }
 
-Value* multi_dot(Op& op, Net& b) {
+Value* multi_dot(Op& op, Builder& b) {
   const Values factors = promote(b, op.inputs("x"));
   return std::accumulate(factors.begin() + 1, factors.end(), factors.front(),
                          [&](Value* x, Value* y) { return times(b, x, y); });
 }
 
-Value* cross(Op& op, Net& b) {
+Value* cross(Op& op, Builder& b) {
   Value* x = op.input("x");
   std::int64_t axis = op.integer("axis", 9);
   if (axis == 9) {  // The first axis of size 3.
@@ -68,7 +68,7 @@ Value* cross(Op& op, Net& b) {
   return b.sub(term({1, 2, 0}, {2, 0, 1}), term({2, 0, 1}, {1, 2, 0}));
 }
 
-Value* kronecker(Op& op, Net& b) {
+Value* kronecker(Op& op, Builder& b) {
   Value* x = with_rank(b, op.input("x"), rank_of(op.input("y")));
   Value* y = with_rank(b, op.input("y"), rank_of(x));
   Ints even;
@@ -77,7 +77,7 @@ Value* kronecker(Op& op, Net& b) {
   return b.reshape_exactly(b.mul(b.unsqueeze(x, odd), b.unsqueeze(y, even)), b.mul(b.shape(x), b.shape(y)));
 }
 
-Value* triangle(Op& op, Net& b) {
+Value* triangle(Op& op, Builder& b) {
   const bool is_lower = op.is_legacy() ? op.flag("lower") : op.type() == "tril";
   const std::int64_t diagonal = op.integer("diagonal", 0);
   return b.op("Trilu", {op.input("x"), diagonal == 0 ? nullptr : b.integer(diagonal)},
@@ -85,14 +85,14 @@ Value* triangle(Op& op, Net& b) {
 }
 
 /// Where the diagonal at `offset` lies in a square matrix.
-Value* on_diagonal(Net& b, Value* size, std::int64_t offset) {
+Value* on_diagonal(Builder& b, Value* size, std::int64_t offset) {
   return b.op("Equal", {b.unsqueeze(b.add(b.range(size), b.integer(offset)), {1}), b.range(size)});
 }
 
 std::int64_t offset_of(Op& op) { return std::clamp<std::int64_t>(op.integer("offset", 0), -kEnd, kEnd); }
 
 /// The diagonal of two axes, as a last axis.
-Value* diagonal(Op& op, Net& b) {
+Value* diagonal(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t first = op.axis("axis1", x, 0);
   const std::int64_t second = op.axis("axis2", x, 1);
@@ -104,7 +104,7 @@ Value* diagonal(Op& op, Net& b) {
 }
 
 /// Makes the last axis the diagonal of two.
-Value* embed_diagonal(Op& op, Net& b) {
+Value* embed_diagonal(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t offset = offset_of(op);
   Value* rows = offset == 0
@@ -122,13 +122,13 @@ Value* embed_diagonal(Op& op, Net& b) {
   return b.transpose(matrices, order);
 }
 
-Value* diag(Op& op, Net& b) {
+Value* diag(Op& op, Builder& b) {
   op.ignore({"padding_value"});
   return rank_of(op.input("x")) == 2 ? diagonal(op, b) : embed_diagonal(op, b);
 }
 
 /// Solves `matrices @ x = sides` by Gauss-Jordan elimination with row pivoting, since ONNX has no operator for it.
-Value* solve(Net& b, Value* matrices, Value* sides) {
+Value* solve(Builder& b, Value* matrices, Value* sides) {
   Value* size = b.size(matrices, -1);
   Value* rows = b.unsqueeze(b.range(size), {1});
   const auto eliminate = [&](Value* step, const Values& carried) {
@@ -139,19 +139,19 @@ Value* solve(Net& b, Value* matrices, Value* sides) {
     Value* pivot_row = b.reduce("ReduceSum", b.where(is_pivot, table, b.scalar_like(table, 0)), {-2}, true);
     Value* swapped = b.where(is_pivot, b.gather(table, b.int_list({step}), -2), table);
     Value* unit_row = b.div(pivot_row, column_of(pivot_row));
-    return Net::Turn{
+    return Builder::Turn{
         {b.where(b.op("Equal", {rows, step}), unit_row, b.sub(swapped, b.mul(column_of(swapped), unit_row)))}};
   };
   Value* solved = b.loop(size, nullptr, {b.concat({matrices, sides}, -1)}, eliminate).front();
   return b.slice(solved, -1, size, b.integer(kEnd));
 }
 
-Value* inverse(Op& op, Net& b) {
+Value* inverse(Op& op, Builder& b) {
   Value* x = op.input("x");
   return solve(b, x, b.op("Expand", {b.cast(on_diagonal(b, b.size(x, -1), 0), dtype_of(x)), b.shape(x)}));
 }
 
-Value* linear_system(Op& op, Net& b) {
+Value* linear_system(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* y = op.input("y");
   const bool is_vector = rank_of(y) == 1;
@@ -172,13 +172,14 @@ void add_linear_ops(Registry& r) {
   r.add("mv: x y -> out | =: X Vec -> Out", matmul);
   r.add("matmul_with_flatten: x y -> out | mul", flattening_matmul);
   r.add("dot: x y -> out | =",
-        [](Op& op, Net& b) { return b.reduce("ReduceSum", b.mul(op.input("x"), op.input("y")), {-1}); });
+        [](Op& op, Builder& b) { return b.reduce("ReduceSum", b.mul(op.input("x"), op.input("y")), {-1}); });
   r.add("addmm: input x y -> out | =: Input X Y -> Out {alpha=Alpha beta=Beta}", add_product);
   r.add("baddbmm: input x y -> out", add_product);
   r.add("linear_v2: input weight bias -> out", linear);
   r.add("bilinear: x y weight bias? -> out | bilinear_tensor_product: X Y Weight Bias -> Out", bilinear);
-  r.add("einsum: x* -> out inner_cache* xshape* | =: Operands -> Out InnerCache XShape",
-        [](Op& op, Net& b) { return b.op("Einsum", promote(b, op.inputs("x")), {{"equation", op.text("equation")}}); });
+  r.add("einsum: x* -> out inner_cache* xshape* | =: Operands -> Out InnerCache XShape", [](Op& op, Builder& b) {
+    return b.op("Einsum", promote(b, op.inputs("x")), {{"equation", op.text("equation")}});
+  });
   r.add("multi_dot: x* -> out | =", multi_dot);
   r.add("cross: x y -> out | = {axis=dim}", cross);
   r.add("kron: x y -> out | =", kronecker);
@@ -186,10 +187,10 @@ void add_linear_ops(Registry& r) {
   r.add("triu: x -> out", triangle);
   r.add("diagonal: x -> out | =: Input -> Out", diagonal);
   r.add("trace: x -> out | =: Input -> Out",
-        [](Op& op, Net& b) { return b.reduce("ReduceSum", diagonal(op, b), {-1}); });
+        [](Op& op, Builder& b) { return b.reduce("ReduceSum", diagonal(op, b), {-1}); });
   r.add("diag_embed: x -> out | =: Input -> Out", embed_diagonal);
   r.add("diag: x -> out | diag_v2", diag);
-  r.add("det: x -> out | determinant: Input -> Out", [](Op& op, Net& b) { return b.op("Det", {op.input("x")}); });
+  r.add("det: x -> out | determinant: Input -> Out", [](Op& op, Builder& b) { return b.op("Det", {op.input("x")}); });
   r.add("inverse: x -> out | =: Input -> Output", inverse);
   r.add("solve: x y -> out | =", linear_system);
 }

@@ -5,12 +5,12 @@ namespace {
 
 constexpr std::int64_t kIgnored = -100;
 
-Value* at_least(Net& b, Value* x, double bound) { return b.op("Max", {x, b.scalar_like(x, bound)}); }
+Value* at_least(Builder& b, Value* x, double bound) { return b.op("Max", {x, b.scalar_like(x, bound)}); }
 
-Value* one_minus(Net& b, Value* x) { return b.sub(b.scalar_like(x, 1), x); }
+Value* one_minus(Builder& b, Value* x) { return b.sub(b.scalar_like(x, 1), x); }
 
 /// `label` has the rank of `logs`: it holds one class along `axis`, or a share for each if it is soft.
-Value* cross_entropy(Op& op, Net& b, Value* logs, std::int64_t axis) {
+Value* cross_entropy(Op& op, Builder& b, Value* logs, std::int64_t axis) {
   Value* label = op.input("label");
   const std::int64_t ignored = op.integer("ignore_index", kIgnored);
   if (op.flag("soft_label")) return b.op("Neg", {b.reduce("ReduceSum", b.mul(logs, label), {axis}, true)});
@@ -21,12 +21,12 @@ Value* cross_entropy(Op& op, Net& b, Value* logs, std::int64_t axis) {
 }
 
 /// Paddle takes the logarithm of 0 for -1e20.
-Value* tolerant_log(Net& b, Value* x) {
+Value* tolerant_log(Builder& b, Value* x) {
   constexpr double kLowest = -1e20;
   return at_least(b, b.op("Log", {x}), kLowest);
 }
 
-Results convert_softmax_cross_entropy(Op& op, Net& b) {
+Results convert_softmax_cross_entropy(Op& op, Builder& b) {
   op.ignore({"numeric_stable_mode"});
   Value* x = op.input("input");
   const std::int64_t axis = op.axis("axis", x, -1);
@@ -40,12 +40,12 @@ Results convert_softmax_cross_entropy(Op& op, Net& b) {
   return {shares, cross_entropy(op, b, tolerant_log(b, shares), axis)};
 }
 
-Results convert_cross_entropy(Op& op, Net& b) {
+Results convert_cross_entropy(Op& op, Builder& b) {
   Value* x = op.input("x");
   return cross_entropy(op, b, tolerant_log(b, x), rank_of(x) - 1);
 }
 
-Results convert_sigmoid_cross_entropy(Op& op, Net& b) {
+Results convert_sigmoid_cross_entropy(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* label = op.input("label");
   Value* softplus = b.op("Softplus", {b.op("Neg", {b.op("Abs", {x})})});
@@ -59,31 +59,31 @@ Results convert_sigmoid_cross_entropy(Op& op, Net& b) {
 }
 
 /// The cross entropy of two classes, from the logarithms of their shares.
-Value* binary_loss(Net& b, Value* label, Value* log_yes, Value* log_no) {
+Value* binary_loss(Builder& b, Value* label, Value* log_yes, Value* log_no) {
   return b.sub(b.mul(b.sub(label, 1.0), log_no), b.mul(label, log_yes));
 }
 
-Results convert_bce_loss(Op& op, Net& b) {
+Results convert_bce_loss(Op& op, Builder& b) {
   constexpr double kLowestLog = -100;
   Value* x = op.input("input");
   const auto log = [&](Value* share) { return at_least(b, b.op("Log", {share}), kLowestLog); };
   return binary_loss(b, op.input("label"), log(x), log(one_minus(b, x)));
 }
 
-Results convert_log_loss(Op& op, Net& b) {
+Results convert_log_loss(Op& op, Builder& b) {
   Value* x = op.input("input");
   const auto log = [&](Value* share) { return b.op("Log", {b.add(share, op.real("epsilon"))}); };
   return binary_loss(b, op.input("label"), log(x), log(one_minus(b, x)));
 }
 
-Results convert_huber_loss(Op& op, Net& b) {
+Results convert_huber_loss(Op& op, Builder& b) {
   Value* residual = b.sub(op.input("label"), op.input("input"));
   Value* distance = b.op("Abs", {residual});
   Value* near = b.op("Min", {distance, op.scalar("delta", dtype_of(distance))});
   return {b.mul(near, b.sub(distance, b.mul(near, 0.5))), residual};
 }
 
-Results convert_kldiv_loss(Op& op, Net& b) {
+Results convert_kldiv_loss(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* label = op.input("label");
   Value* zero = b.scalar_like(x, 0);
@@ -96,7 +96,7 @@ Results convert_kldiv_loss(Op& op, Net& b) {
   return reduction == "batchmean" ? b.div(loss, b.cast(b.size(x, 0), dtype_of(x))) : loss;
 }
 
-Results convert_nll_loss(Op& op, Net& b) {
+Results convert_nll_loss(Op& op, Builder& b) {
   Value* x = op.input("input");
   Value* label = op.input("label");
   Value* zero = b.scalar_like(x, 0);
@@ -113,7 +113,7 @@ Results convert_nll_loss(Op& op, Net& b) {
   return {loss, total};
 }
 
-Results convert_label_smooth(Op& op, Net& b) {
+Results convert_label_smooth(Op& op, Builder& b) {
   Value* label = op.input("label");
   const double epsilon = op.real("epsilon", 0);
   Value* prior = op.has("prior_dist") ? b.flatten(op.input("prior_dist"))

@@ -10,22 +10,22 @@ namespace {
 constexpr double kEpsilon = 1e-5F;
 
 /// The scale or the bias in the type of `like`, or else one of these sizes that changes nothing.
-Value* affine(Op& op, Net& b, std::string_view name, const Value* like, Value* sizes) {
+Value* affine(Op& op, Builder& b, std::string_view name, Value* like, Value* sizes) {
   Value* given = op.optional_input(name);
   if (given == nullptr) return b.full(sizes, b.scalar_like(like, name == "scale" ? 1 : 0));
   return b.cast(given, dtype_of(like));
 }
 
-Value* normalize_by_batch(Net& b, Value* x, Value* scale, Value* bias, double epsilon) {
+Value* normalize_by_batch(Builder& b, Value* x, Value* scale, Value* bias, double epsilon) {
   Ints axes = iota(rank_of(x));
   axes.erase(axes.begin() + 1);
-  const auto per_channel = [&](Value* list) { return along_axis(b, b.cast(list, dtype_of(x)), 1, rank_of(x)); };
+  const auto per_channel = [&](Value* list) { return b.along_axis(b.cast(list, dtype_of(x)), 1, rank_of(x)); };
   Value* centred = b.sub(x, b.reduce("ReduceMean", x, axes, true));
   Value* variance = b.reduce("ReduceMean", b.mul(centred, centred), axes, true);
   return b.add(b.mul(b.div(centred, b.op("Sqrt", {b.add(variance, epsilon)})), per_channel(scale)), per_channel(bias));
 }
 
-Results convert_batch_norm(Op& op, Net& b) {
+Results convert_batch_norm(Op& op, Builder& b) {
   Value* mean = op.input("mean");
   Value* variance = op.input("variance");
   Value* scale = affine(op, b, "scale", mean, b.shape(mean));
@@ -44,7 +44,7 @@ Results convert_batch_norm(Op& op, Net& b) {
 }
 
 /// The scale and the bias are flat, even over several axes.
-Results convert_layer_norm(Op& op, Net& b) {
+Results convert_layer_norm(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t axis = op.axis("begin_norm_axis", x, 1);
   const auto shaped = [&](std::string_view name) {
@@ -56,14 +56,14 @@ Results convert_layer_norm(Op& op, Net& b) {
               {{"axis", axis - rank_of(x)}, {"epsilon", op.real("epsilon", kEpsilon)}});
 }
 
-Results convert_rms_norm(Op& op, Net& b) {
+Results convert_rms_norm(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t count = std::max<std::int64_t>(std::ssize(op.ints("normalized_shape")), 1);
   Value* scale = affine(op, b, "scale", x, b.shape(x, normalize_axis(-count, rank_of(x))));
   return b.op("RMSNormalization", {x, scale}, {{"axis", -count}, {"epsilon", op.real("epsilon", kEpsilon)}});
 }
 
-Value* normalize_channels(Op& op, Net& b, std::string_view name, Value* x, Attributes attributes) {
+Value* normalize_channels(Op& op, Builder& b, std::string_view name, Value* x, Attributes attributes) {
   attributes.set("epsilon", op.real("epsilon", kEpsilon));
   const Ints added = rank_of(x) == 2 ? Ints{2} : Ints{};
   Value* channels = b.shape(x, 1, 2);
@@ -71,26 +71,26 @@ Value* normalize_channels(Op& op, Net& b, std::string_view name, Value* x, Attri
   return b.squeeze(b.op(name, inputs, std::move(attributes)), added);
 }
 
-Results convert_group_norm(Op& op, Net& b) {
+Results convert_group_norm(Op& op, Builder& b) {
   return with_channels_first(op, b, op.input("x"), [&](Value* x) {
     return normalize_channels(op, b, "GroupNormalization", x, {{"num_groups", positive_integer(op, "groups")}});
   });
 }
 
-Results convert_instance_norm(Op& op, Net& b) {
+Results convert_instance_norm(Op& op, Builder& b) {
   op.ignore({"momentum", "data_format"});
   return normalize_channels(op, b, "InstanceNormalization", op.input("x"), {});
 }
 
-Results convert_affine_channel(Op& op, Net& b) {
+Results convert_affine_channel(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t axis = op.text("data_layout") == "NHWC" ? -1 : 1;
-  Value* scaled = b.mul(x, along_axis(b, op.input("scale"), axis, rank_of(x)));
-  return b.add(scaled, along_axis(b, op.input("bias"), axis, rank_of(x)));
+  Value* scaled = b.mul(x, b.along_axis(op.input("scale"), axis, rank_of(x)));
+  return b.add(scaled, b.along_axis(op.input("bias"), axis, rank_of(x)));
 }
 
 /// ONNX divides alpha by the window's size.
-Results convert_lrn(Op& op, Net& b) {
+Results convert_lrn(Op& op, Builder& b) {
   const std::int64_t size = positive_integer(op, "n", 5);
   if (size % 2 == 0) fail("its window of {} channels has no middle", size);
   const Attributes attributes{{"size", size},
@@ -100,7 +100,7 @@ Results convert_lrn(Op& op, Net& b) {
   return with_channels_first(op, b, op.input("x"), [&](Value* x) { return b.op("LRN", {x}, attributes); });
 }
 
-Results convert_data_norm(Op& op, Net& b) {
+Results convert_data_norm(Op& op, Builder& b) {
   op.ignore({"epsilon", "data_layout", "summary_decay_rate", "sync_stats"});
   Value* x = input_of_rank(op, "X", 2);
   Value* means = b.div(op.input("BatchSum"), op.input("BatchSize"));
@@ -117,7 +117,7 @@ Results convert_data_norm(Op& op, Net& b) {
   return {y, means, scales};
 }
 
-Results convert_spectral_norm(Op& op, Net& b) {
+Results convert_spectral_norm(Op& op, Builder& b) {
   constexpr std::int64_t kMostIterations = 1000;
   Value* weight = op.input("weight");
   Value* matrix = b.op("Flatten", {b.move_axis(weight, op.axis("dim", weight, 0), 0)});

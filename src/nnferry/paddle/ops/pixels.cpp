@@ -8,7 +8,7 @@ namespace nnferry::paddle {
 namespace {
 
 /// `listed` holds the start and the end for each of `axes` in turn.
-Value* pad(Net& b, Value* x, Value* listed, const Ints& axes, const std::string& mode, Value* fill) {
+Value* pad(Builder& b, Value* x, Value* listed, const Ints& axes, const std::string& mode, Value* fill) {
   const std::int64_t count = 2 * std::ssize(axes);
   if (fixed_size(listed, 0).value_or(count) != count) fail("its paddings do not fit its input");
   Ints sources(2 * rank_of(x), count);
@@ -25,13 +25,13 @@ Value* pad(Net& b, Value* x, Value* listed, const Ints& axes, const std::string&
   return b.op("Pad", {x, pads}, {{"mode", mode == "reflect" ? mode : repeating}});
 }
 
-Results convert_pad(Op& op, Net& b) {
+Results convert_pad(Op& op, Builder& b) {
   Value* x = op.input("x");
   return pad(b, x, op.int_list("paddings"), iota(rank_of(x)), "constant", op.scalar("pad_value", dtype_of(x), 0));
 }
 
 /// `axes` are those of the layout with the channels first.
-Value* pad_image(Op& op, Net& b, Ints axes) {
+Value* pad_image(Op& op, Builder& b, Ints axes) {
   Value* x = input_of_rank(op, "x", std::ssize(axes) + 2);
   if (has_channels_last(op)) {
     for (std::int64_t& axis : axes) --axis;
@@ -39,12 +39,12 @@ Value* pad_image(Op& op, Net& b, Ints axes) {
   return pad(b, x, op.int_list("paddings"), axes, op.text("mode", "constant"), op.scalar("pad_value", dtype_of(x), 0));
 }
 
-Value* shuffle_pixels(Op& op, Net& b, std::string_view name, std::string_view factor) {
+Value* shuffle_pixels(Op& op, Builder& b, std::string_view name, std::string_view factor) {
   const Attributes attributes{{"blocksize", positive_integer(op, factor, 1)}, {"mode", std::string("CRD")}};
   return with_channels_first(op, b, input_of_rank(op, "x", 4), [&](Value* x) { return b.op(name, {x}, attributes); });
 }
 
-Results convert_channel_shuffle(Op& op, Net& b) {
+Results convert_channel_shuffle(Op& op, Builder& b) {
   Value* groups = b.integer(positive_integer(op, "groups", 1));
   return with_channels_first(op, b, input_of_rank(op, "x", 4), [&](Value* x) {
     Value* sizes = b.int_list({b.size(x, 0), groups, b.div(b.size(x, 1), groups), b.shape(x, 2)});
@@ -61,7 +61,7 @@ Window patch_window(Op& op) {
 }
 
 /// The axes are batch, channel, the kernel's row, the patch's row, the kernel's column and the patch's column.
-Value* patches(Op& op, Net& b) {
+Value* patches(Op& op, Builder& b) {
   const Window window = patch_window(op);
   Value* x = input_of_rank(op, "x", 4);
   x = pad_spatial(b, x, window.pads_for(b, x));
@@ -75,16 +75,16 @@ Value* patches(Op& op, Net& b) {
   return x;
 }
 
-Results convert_unfold(Op& op, Net& b) {
+Results convert_unfold(Op& op, Builder& b) {
   return b.flatten(b.flatten(b.transpose(patches(op, b), {0, 1, 2, 4, 3, 5}), 4, 5), 1, 3);
 }
 
-Results convert_im2sequence(Op& op, Net& b) {
+Results convert_im2sequence(Op& op, Builder& b) {
   op.ignore({"out_stride"});  // It applies only to the real sizes in Y, which are refused.
   return b.flatten(b.flatten(b.transpose(patches(op, b), {0, 3, 5, 1, 2, 4}), 3, 5), 0, 2);
 }
 
-Results convert_fold(Op& op, Net& b) {
+Results convert_fold(Op& op, Builder& b) {
   const Window window = patch_window(op);
   return b.op("Col2Im",
               {input_of_rank(op, "x", 3), b.ints(positive_ints(op, "output_sizes", 2)), b.ints(window.kernel)},
@@ -92,7 +92,7 @@ Results convert_fold(Op& op, Net& b) {
 }
 
 /// The first share of the channels comes from the frame before, and the second from the frame after.
-Results convert_temporal_shift(Op& op, Net& b) {
+Results convert_temporal_shift(Op& op, Builder& b) {
   const std::int64_t frames = positive_integer(op, "seg_num");
   Value* ratio = b.scalar(DType::Float32, op.real("shift_ratio", 0.25));
   Value* x = input_of_rank(op, "x", 4);
@@ -111,7 +111,7 @@ Results convert_temporal_shift(Op& op, Net& b) {
 
 /// Moves each point of the grid to the middle of the element that Paddle picks: it reflects before it rounds, and
 /// Paddle 2 rounds halves away from zero. The result is for unaligned corners.
-Value* snap_to_elements(Op& op, Net& b, Value* x, Value* grid, bool reflects) {
+Value* snap_to_elements(Op& op, Builder& b, Value* x, Value* grid, bool reflects) {
   const bool aligns_corners = op.flag("align_corners", true);
   Ints axes = iota(rank_of(x));
   Value* sizes = b.cast(b.gather(b.shape(x), b.ints({axes.rbegin(), axes.rend() - 2})), dtype_of(grid));
@@ -129,7 +129,7 @@ Value* snap_to_elements(Op& op, Net& b, Value* x, Value* grid, bool reflects) {
   return b.sub(b.div(b.add(b.mul(index, 2.0), 1.0), sizes), 1.0);
 }
 
-Results convert_grid_sample(Op& op, Net& b) {
+Results convert_grid_sample(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* grid = op.input("grid");
   if (rank_of(x) < 3) fail("its input has {} axes", rank_of(x));
@@ -146,7 +146,7 @@ Results convert_grid_sample(Op& op, Net& b) {
   return b.op("GridSample", {x, grid}, {{"mode", mode}, {"padding_mode", padding}});
 }
 
-Results convert_affine_grid(Op& op, Net& b) {
+Results convert_affine_grid(Op& op, Builder& b) {
   Value* theta = input_of_rank(op, "theta", 3);
   Value* shape = op.int_list("output_shape");
   const std::int64_t rank = fixed_size(shape, 0).value_or(fixed_size(theta, 1).value_or(0) + 2) - 2;
@@ -160,7 +160,7 @@ Results convert_affine_grid(Op& op, Net& b) {
     Value* doubled = b.mul(b.cast(b.range(count), dtype_of(theta)), 2.0);
     Value* spread = aligns_corners ? b.sub(b.div(doubled, b.op("Max", {last, b.scalar_like(last, 1)})), 1.0)
                                    : b.div(b.sub(doubled, last), b.add(last, 1.0));
-    coordinates.push_back(b.op("Expand", {along_axis(b, spread, axis, rank), sizes}));
+    coordinates.push_back(b.op("Expand", {b.along_axis(spread, axis, rank), sizes}));
   }
   coordinates.push_back(b.full(sizes, b.scalar_like(theta, 1)));
   Value* points = b.flatten(b.stack(coordinates, rank), 0, rank - 1);
@@ -173,13 +173,13 @@ Results convert_affine_grid(Op& op, Net& b) {
 void add_pixels_ops(Registry& r) {
   r.add("pad: x pad_value! -> out | =: X @pad_value -> Out", convert_pad);
   r.add("pad3d: x paddings! -> out | =: X Paddings/@paddings -> Out {pad_value=value}",
-        [](Op& op, Net& b) { return pad_image(op, b, {4, 3, 2}); });
+        [](Op& op, Builder& b) { return pad_image(op, b, {4, 3, 2}); });
   r.add_legacy("pad2d: x paddings -> out | =: X Paddings/@paddings -> Out",
-               [](Op& op, Net& b) { return pad_image(op, b, {2, 3}); });
+               [](Op& op, Builder& b) { return pad_image(op, b, {2, 3}); });
   r.add("pixel_shuffle: x -> out | =",
-        [](Op& op, Net& b) { return shuffle_pixels(op, b, "DepthToSpace", "upscale_factor"); });
+        [](Op& op, Builder& b) { return shuffle_pixels(op, b, "DepthToSpace", "upscale_factor"); });
   r.add("pixel_unshuffle: x -> out | =",
-        [](Op& op, Net& b) { return shuffle_pixels(op, b, "SpaceToDepth", "downscale_factor"); });
+        [](Op& op, Builder& b) { return shuffle_pixels(op, b, "SpaceToDepth", "downscale_factor"); });
   r.add("channel_shuffle: x -> out | = | shuffle_channel: X -> Out {groups=group}", convert_channel_shuffle);
   r.add("unfold: x -> out | =: X -> Y", convert_unfold);
   r.add("fold: x -> out | =: X -> Y", convert_fold);

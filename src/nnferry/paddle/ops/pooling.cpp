@@ -22,7 +22,7 @@ struct Method {
   bool wants_positions = false;
 };
 
-Value* plane_size(Net& b, Value* x) { return b.reduce("ReduceProd", b.shape(x, 2), {0}); }
+Value* plane_size(Builder& b, Value* x) { return b.reduce("ReduceProd", b.shape(x, 2), {0}); }
 
 /// Whether ONNX has the same windows. Paddle also keeps those that hold no input.
 bool fits_onnx(const Window& window, const Value* x, const Method& method) {
@@ -46,7 +46,7 @@ bool fits_onnx(const Window& window, const Value* x, const Method& method) {
   return true;
 }
 
-Pooled pool_as_onnx(Net& b, Value* x, const Window& window, const Method& method) {
+Pooled pool_as_onnx(Builder& b, Value* x, const Window& window, const Method& method) {
   Attributes attributes = window.attributes();
   if (window.pads) attributes.set("pads", *window.pads);
   if (!window.pads) attributes.set("auto_pad", std::string("SAME_UPPER"));
@@ -63,7 +63,7 @@ double lowest_value(DType dtype) {
 }
 
 /// Pads the input so that every window is whole, and then corrects each average for what Paddle counts.
-Value* pool_padded(Net& b, Value* x, const Window& window, const Method& method) {
+Value* pool_padded(Builder& b, Value* x, const Window& window, const Method& method) {
   Values pads = window.pads_for(b, x);
   Values shares;
   for (std::size_t i = 0; i < window.rank(); ++i) {
@@ -81,7 +81,7 @@ Value* pool_padded(Net& b, Value* x, const Window& window, const Method& method)
     Value* to = b.op("Min", {b.add(from, kernel), method.counts_pads ? b.add(size, pads[i]) : size});
     Value* count = b.sub(to, method.counts_pads ? from : b.op("Max", {from, b.integer(0)}));
     Value* share = b.div(b.cast(count, dtype_of(x)), static_cast<double>(window.kernel[i]));
-    shares.push_back(along_axis(b, share, axis, rank_of(x)));
+    shares.push_back(b.along_axis(share, axis, rank_of(x)));
   }
   Value* padded = pad_spatial(b, x, pads, method.is_max ? lowest_value(dtype_of(x)) : 0);
   Value* y = b.op(method.is_max ? "MaxPool" : "AveragePool", {padded}, window.attributes());
@@ -109,7 +109,7 @@ std::optional<Window> even_window(const Value* x, const Ints& cells) {
 }
 
 /// Cell i covers floor(i * size / count) up to ceil((i + 1) * size / count). A short cell repeats its last element.
-Pooled pool_cells(Net& b, const Pooled& x, std::int64_t axis, Value* count, bool is_max) {
+Pooled pool_cells(Builder& b, const Pooled& x, std::int64_t axis, Value* count, bool is_max) {
   Value* size = b.size(x.values, axis);
   const auto divide_up = [&](Value* number) { return b.div(b.add(number, b.sub(count, 1.0)), count); };
   Value* scaled = b.unsqueeze(b.mul(b.range(count), size), {1});
@@ -130,10 +130,10 @@ Pooled pool_cells(Net& b, const Pooled& x, std::int64_t axis, Value* count, bool
   Value* inside = b.unsqueeze(b.op("Less", {reach, to}), after);
   Value* sums = b.reduce("ReduceSum", b.where(inside, cells, b.scalar_like(cells, 0)), {axis + 1});
   Value* lengths = b.cast(b.squeeze(b.sub(to, from), {1}), dtype_of(sums));
-  return {b.div(sums, along_axis(b, lengths, axis, rank_of(sums)))};
+  return {b.div(sums, b.along_axis(lengths, axis, rank_of(sums)))};
 }
 
-Pooled pool_adaptive(Net& b, Value* x, Value* cells, const Method& method) {
+Pooled pool_adaptive(Builder& b, Value* x, Value* cells, const Method& method) {
   const std::int64_t rank = rank_of(x) - 2;
   if (fixed_size(cells, 0) != rank) fail("its output size does not fit its input's {} spatial axes", rank);
   const std::optional<Ints> known = constant_ints(cells);
@@ -156,7 +156,7 @@ Pooled pool_adaptive(Net& b, Value* x, Value* cells, const Method& method) {
   return y;
 }
 
-Pooled pool(Op& op, Net& b, Value* x, Method method) {
+Pooled pool(Op& op, Builder& b, Value* x, Method method) {
   const std::int64_t rank = rank_of(x) - 2;
   if (rank < 1) fail("its input has no spatial axes");
   method.rounds_up = op.flag("ceil_mode");
@@ -174,7 +174,7 @@ Pooled pool(Op& op, Net& b, Value* x, Method method) {
   return {pool_padded(b, x, window, method)};
 }
 
-Results convert_pool(Op& op, Net& b) {
+Results convert_pool(Op& op, Builder& b) {
   const std::string type = op.text("pooling_type");
   if (type != "max" && type != "avg") fail("its pooling_type '{}' is unknown", printable(type));
   if (type == "max" && op.flag("adaptive"))
@@ -183,13 +183,13 @@ Results convert_pool(Op& op, Net& b) {
   return with_channels_first(op, b, op.input("x"), [&](Value* x) { return pool(op, b, x, method).values; });
 }
 
-Results convert_max_pool_with_index(Op& op, Net& b) {
+Results convert_max_pool_with_index(Op& op, Builder& b) {
   const Pooled y = pool(op, b, op.input("x"), {.wants_positions = op.wants("mask")});
   return {y.values, y.positions != nullptr ? b.cast(y.positions, DType::Int32) : nullptr};
 }
 
 /// The root of the sum of powers, with no absolute values. Padding adds nothing to it.
-Results convert_lp_pool(Op& op, Net& b) {
+Results convert_lp_pool(Op& op, Builder& b) {
   op.ignore({"pooling_type", "exclusive"});
   if (op.flag("adaptive") || op.flag("global_pooling")) fail("it is adaptive or global");
   const double power = op.real("norm_type");
@@ -203,7 +203,7 @@ Results convert_lp_pool(Op& op, Net& b) {
   });
 }
 
-Results convert_unpool(Op& op, Net& b) {
+Results convert_unpool(Op& op, Builder& b) {
   op.ignore({"ksize", "strides", "paddings", "padding", "unpooling_type"});
   if (has_channels_last(op)) fail("its channels come last");
   Value* x = op.input("x");

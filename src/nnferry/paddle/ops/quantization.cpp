@@ -18,8 +18,8 @@ struct Grid {
   std::int64_t axis;  ///< Of the channels.
   double top;         ///< The level that `largest` gets.
 
-  Value* against(Net& b, const Value* x) const {
-    return rank_of(largest) == 0 ? largest : along_axis(b, largest, axis, rank_of(x));
+  Value* against(Builder& b, const Value* x) const {
+    return rank_of(largest) == 0 ? largest : b.along_axis(largest, axis, rank_of(x));
   }
 };
 
@@ -28,7 +28,7 @@ double top_level(std::int64_t bits) {
   return std::exp2(bits - 1) - 1;
 }
 
-Grid grid_of(Net& b, Value* largest, std::int64_t axis, double top) {
+Grid grid_of(Builder& b, Value* largest, std::int64_t axis, double top) {
   return {axis < 0 ? b.as_scalar(largest) : b.flatten(largest), axis, top};
 }
 
@@ -58,7 +58,7 @@ class Narrowed : public ByteSource {
 };
 
 /// Null unless every element of `x` provably is an int8.
-Value* as_int8(Net& b, Value* x) {
+Value* as_int8(Builder& b, Value* x) {
   if (const Node* source = x->producer(); source != nullptr && source->is("Cast")) x = source->input(0);
   if (dtype_of(x) == DType::Int8) return x;
   if (!x->constant || !is_trainable(dtype_of(x))) return nullptr;
@@ -75,7 +75,7 @@ Value* as_int8(Net& b, Value* x) {
 }
 
 /// `name` is QuantizeLinear or DequantizeLinear.
-Value* convert_on(Net& b, std::string_view name, Value* x, const Grid& grid) {
+Value* convert_on(Builder& b, std::string_view name, Value* x, const Grid& grid) {
   Value* step = b.div(grid.largest, grid.top);
   if (const std::optional<Floats> known = constant_floats(grid.largest)) {
     Floats steps = *known;
@@ -93,7 +93,7 @@ Value* convert_on(Net& b, std::string_view name, Value* x, const Grid& grid) {
 }
 
 /// Round type 0 takes halves to even and reaches one level below `-top`. Type 1 takes them away from zero.
-Value* quantize(Op& op, Net& b, Value* x, const Grid& grid, std::int64_t default_rounding, bool may_exceed = true) {
+Value* quantize(Op& op, Builder& b, Value* x, const Grid& grid, std::int64_t default_rounding, bool may_exceed = true) {
   const bool is_symmetric = op.integer("round_type", default_rounding) != 0;
   Value* largest = grid.against(b, x);
   if (is_symmetric && may_exceed) x = b.op("Max", {x, b.op("Neg", {largest})});
@@ -109,14 +109,14 @@ Value* quantize(Op& op, Net& b, Value* x, const Grid& grid, std::int64_t default
   return b.op("Clip", {level, b.scalar_like(x, -grid.top - 1), b.scalar_like(x, grid.top)});
 }
 
-Value* dequantize(Net& b, Value* x, const Grid& grid) {
+Value* dequantize(Builder& b, Value* x, const Grid& grid) {
   Value* levels = dtype_of(grid.largest) == DType::Float32 ? as_int8(b, x) : nullptr;
   if (levels != nullptr) return convert_on(b, "DequantizeLinear", levels, grid);
   return b.mul(b.cast(x, dtype_of(grid.largest)), b.div(grid.against(b, x), grid.top));
 }
 
 /// The largest magnitude in `x`, or in each of its channels. That of a weight becomes a constant.
-Value* largest_in(Net& b, Value* x, std::int64_t axis) {
+Value* largest_in(Builder& b, Value* x, std::int64_t axis) {
   Ints others = iota(rank_of(x));
   if (axis >= 0) others.erase(others.begin() + normalize_axis(axis, rank_of(x)));
   if (!x->constant || x->constant->size() == 0) return b.reduce("ReduceMax", b.op("Abs", {x}), others);
@@ -134,7 +134,7 @@ Value* largest_in(Net& b, Value* x, std::int64_t axis) {
 }
 
 /// Paddle's kernels ignore the zero point.
-Grid linear_grid(Op& op, Net& b) {
+Grid linear_grid(Op& op, Builder& b) {
   op.ignore({"zero_point", "in_accum", "in_state", "qmin", "moving_rate"});
   const double top = op.has("qmax") ? op.real("qmax") : top_level(op.integer("bit_length", 8));
   return grid_of(b, op.input("scale"), op.integer("quant_axis", 0), top);
@@ -145,7 +145,7 @@ void require_stored_scale(Op& op) {
     fail("it still learns its scale, since the model was saved in training mode: call eval() before saving it");
 }
 
-Results convert_quantize_linear(Op& op, Net& b) {
+Results convert_quantize_linear(Op& op, Builder& b) {
   const Grid grid = linear_grid(op, b);
   op.ignore({"round_type"});
   if (op.flag("only_observer")) return op.input("x");
@@ -153,14 +153,14 @@ Results convert_quantize_linear(Op& op, Net& b) {
   return quantize(op, b, op.input("x"), grid, 0);
 }
 
-Results convert_dequantize_linear(Op& op, Net& b) {
+Results convert_dequantize_linear(Op& op, Builder& b) {
   const Grid grid = linear_grid(op, b);
   op.ignore({"round_type"});
   return op.flag("only_observer") ? op.input("x") : dequantize(b, op.input("x"), grid);
 }
 
 /// The family's names say whether the scale is stored or measured, for each channel, and whether it also dequantizes.
-Results convert_fake_quantize(Op& op, Net& b) {
+Results convert_fake_quantize(Op& op, Builder& b) {
   op.ignore({"in_accum", "in_state", "iter", "moving_rate", "window_size"});
   Value* x = op.input("x");
   Value* stored = op.optional_input("in_scale");
@@ -174,7 +174,7 @@ Results convert_fake_quantize(Op& op, Net& b) {
 }
 
 /// With two scales it follows a layer: the first is the weight's for each channel, and the second the input's.
-Results convert_channel_wise_dequantize(Op& op, Net& b) {
+Results convert_channel_wise_dequantize(Op& op, Builder& b) {
   const Values scales = op.inputs("scales");
   const Ints bits = op.ints("quant_bits", {8});
   const std::int64_t leading = op.integer("x_num_col_dims", 1);
@@ -185,7 +185,7 @@ Results convert_channel_wise_dequantize(Op& op, Net& b) {
   return dequantize(b, op.input("x"), grid_of(b, both, leading, top_level(bits[0]) * top_level(bits[1])));
 }
 
-Results convert_observer(Op& op, Net& /*b*/) {
+Results convert_observer(Op& op, Builder& /*b*/) {
   op.ignore({"in_accum", "in_state", "moving_rate"});
   return op.input("x");
 }
@@ -211,7 +211,7 @@ void add_quantization_ops(Registry& r) {
       "fake_quantize_range_abs_max: x in_scale iter? -> out out_scale out_scales | =: X InScale Iter -> Out OutScale "
       "OutScales",
       convert_fake_quantize);
-  r.add("fake_dequantize_max_abs: x scale -> out | =: X Scale -> Out", [](Op& op, Net& b) {
+  r.add("fake_dequantize_max_abs: x scale -> out | =: X Scale -> Out", [](Op& op, Builder& b) {
     return dequantize(b, op.input("x"), grid_of(b, op.input("scale"), -1, op.real("max_range")));
   });
   r.add("fake_channel_wise_dequantize_max_abs: x scales* -> out | =: X Scales -> Out", convert_channel_wise_dequantize);

@@ -7,14 +7,14 @@ namespace nnferry::paddle {
 namespace {
 
 /// Standard noise of the operator `name`.
-Value* noise(Op& op, Net& b, const char* name, Value* sizes, DType dtype) {
+Value* noise(Op& op, Builder& b, const char* name, Value* sizes, DType dtype) {
   op.ignore({"seed"});
   return b.op(name, {b.full(sizes, b.scalar(dtype, 0))});
 }
 
-Value* sizes_of(Op& op, Net& b) { return op.has("input") ? sizes_with_batch(op, b) : op.int_list("shape"); }
+Value* sizes_of(Op& op, Builder& b) { return op.has("input") ? sizes_with_batch(op, b) : op.int_list("shape"); }
 
-Value* uniform(Op& op, Net& b) {
+Value* uniform(Op& op, Builder& b) {
   op.ignore({"diag_step", "diag_val"});
   if (op.integer("diag_num", 0) != 0) fail("it sets a diagonal, which has no converter");
   const DType dtype = op.dtype("dtype", DType::Float32);
@@ -23,26 +23,26 @@ Value* uniform(Op& op, Net& b) {
                low);
 }
 
-Value* gaussian(Op& op, Net& b) {
+Value* gaussian(Op& op, Builder& b) {
   return b.add(
       b.mul(noise(op, b, "RandomNormalLike", sizes_of(op, b), op.dtype("dtype", DType::Float32)), op.real("std", 1)),
       op.real("mean", 0));
 }
 
-Value* integers(Op& op, Net& b) {
+Value* integers(Op& op, Builder& b) {
   const double low = op.real("low", 0);
   Value* draws = b.mul(noise(op, b, "RandomUniformLike", sizes_of(op, b), DType::Float64), op.real("high") - low);
   return b.cast(b.add(b.op("Floor", {draws}), low), op.dtype("dtype", DType::Int64));
 }
 
-Value* bernoulli(Op& op, Net& b) {
+Value* bernoulli(Op& op, Builder& b) {
   Value* chances = op.input("x");
   return b.cast(b.op("Less", {noise(op, b, "RandomUniformLike", b.shape(chances), dtype_of(chances)), chances}),
                 dtype_of(chances));
 }
 
 /// The classes race, each at an exponential time over its weight. The first few are a draw without replacement.
-Value* multinomial(Op& op, Net& b) {
+Value* multinomial(Op& op, Builder& b) {
   Value* weights = op.input("x");
   Value* count = b.int_list({op.scalar("num_samples", DType::Int64, 1)});
   const bool replaces = op.flag("replacement");

@@ -24,7 +24,7 @@ Cell cell_of(const std::string& mode, std::size_t directions) {
 }
 
 /// Joins `parts`, each with its gates in ONNX's order, and gives the result a first axis for the directions.
-Value* join_gates(Net& b, const Values& parts, const Cell& cell, std::int64_t hidden, std::int64_t directions) {
+Value* join_gates(Builder& b, const Values& parts, const Cell& cell, std::int64_t hidden, std::int64_t directions) {
   const bool are_stored = std::ranges::all_of(parts, [](const Value* part) { return part->constant.has_value(); });
   std::vector<Tensor> views;
   Values slices;
@@ -50,7 +50,7 @@ Value* join_gates(Net& b, const Values& parts, const Cell& cell, std::int64_t hi
 }
 
 /// The list holds the input's and the state's weight for each layer and direction, and then their biases.
-Results convert_rnn(Op& op, Net& b) {
+Results convert_rnn(Op& op, Builder& b) {
   op.ignore({"dropout_state_in", "seed", "input_size"});
   const std::int64_t directions = op.flag("is_bidirec") ? 2 : 1;
   const std::int64_t layers = positive_integer(op, "num_layers", 1);
@@ -90,7 +90,7 @@ Results convert_rnn(Op& op, Net& b) {
   return x;
 }
 
-Value* activate(Op& op, Net& b, std::string_view name, std::int64_t fallback, Value* x) {
+Value* activate(Op& op, Builder& b, std::string_view name, std::int64_t fallback, Value* x) {
   static constexpr std::array kFunctions{"Identity", "Sigmoid", "Tanh", "Relu"};
   const std::int64_t code = op.integer(name, fallback);
   if (code < 0 || code >= std::ssize(kFunctions)) fail("its {} is {}", name, code);
@@ -98,7 +98,7 @@ Value* activate(Op& op, Net& b, std::string_view name, std::int64_t fallback, Va
 }
 
 /// One step. The weight's memory holds the matrix of both gates, and then that of the candidate.
-Results convert_gru_unit(Op& op, Net& b) {
+Results convert_gru_unit(Op& op, Builder& b) {
   Value* before = input_of_rank(op, "HiddenPrev", 2);
   constexpr std::int64_t kWidest = 1 << 30;
   const std::int64_t size = fixed_size(op.input("Weight"), 0).value_or(0);
@@ -120,7 +120,7 @@ Results convert_gru_unit(Op& op, Net& b) {
 }
 
 /// Carries the best score of a path that ends in each tag, and that path. Past its sequence's end, a path is 0.
-Results convert_viterbi_decode(Op& op, Net& b) {
+Results convert_viterbi_decode(Op& op, Builder& b) {
   Value* emissions = input_of_rank(op, "potentials", 3);
   Value* transitions = input_of_rank(op, "transition_params", 2);
   Value* lengths = b.unsqueeze(input_of_rank(op, "lengths", 1), {1});
@@ -140,7 +140,7 @@ Results convert_viterbi_decode(Op& op, Net& b) {
     Value* best = b.add(b.reduce("ReduceMax", moves, {1}), b.gather(emissions, step, 1));
     Value* sources = b.unsqueeze(b.op("ArgMax", {moves}, {{"axis", 1}, {"keepdims", 0}}), {2});
     Value* paths = b.op("GatherElements", {carried[1], b.add(blank, sources)}, {{"axis", 1}});
-    return Net::Turn{
+    return Builder::Turn{
         {b.where(goes_on, best, carried[0]), b.where(b.unsqueeze(goes_on, {2}), extend(paths, step), carried[1])}};
   };
   const Values last = b.loop(b.sub(longest, 1.0), nullptr, {scores, extend(blank, b.integer(0))}, advance);

@@ -10,12 +10,12 @@ namespace {
 
 /// What a reduction works along.
 struct Along {
-  Net* b;
+  Builder* b;
   Ints axes;
   bool keeps;
 
   /// No axes mean all of them.
-  Along(Op& op, Net& net, const Value* x)
+  Along(Op& op, Builder& net, const Value* x)
       : b(&net), axes(op.ints("axis")), keeps(op.flag("keepdim") || op.flag("keep_dim")) {
     op.ignore({"in_dtype"});
     const bool is_all = op.flag("reduce_all");
@@ -27,23 +27,23 @@ struct Along {
 };
 
 /// A legacy reduction may cast its operand first.
-Value* operand(Op& op, Net& b) { return b.cast(op.input("x"), op.dtype("out_dtype", dtype_of(op.input("x")))); }
+Value* operand(Op& op, Builder& b) { return b.cast(op.input("x"), op.dtype("out_dtype", dtype_of(op.input("x")))); }
 
 Convert plain(const char* name) {
-  return [=](Op& op, Net& b) {
+  return [=](Op& op, Builder& b) {
     Value* x = operand(op, b);
     return Along(op, b, x)(name, x);
   };
 }
 
 Convert logical(const char* name) {
-  return [=](Op& op, Net& b) {
+  return [=](Op& op, Builder& b) {
     Value* x = b.cast(operand(op, b), DType::Bool);
     return Along(op, b, x)(name, x);
   };
 }
 
-Value* sum(Op& op, Net& b) {
+Value* sum(Op& op, Builder& b) {
   Value* x = op.input("x");
   const DType own = dtype_of(x);
   const bool is_widened =
@@ -52,19 +52,19 @@ Value* sum(Op& op, Net& b) {
   return Along(op, b, x)("ReduceSum", b.cast(x, op.dtype("dtype", is_widened ? DType::Int64 : own)));
 }
 
-Value* count_of(Net& b, Value* x, const Ints& axes) {
+Value* count_of(Builder& b, Value* x, const Ints& axes) {
   Value* count = b.integer(1);
   for (const std::int64_t axis : axes) count = b.mul(count, b.size(x, axis));
   return b.cast(count, dtype_of(x));
 }
 
-Value* mean(Op& op, Net& b) {
+Value* mean(Op& op, Builder& b) {
   Value* x = operand(op, b);
   const Along along(op, b, x);
   return is_float(dtype_of(x)) ? along("ReduceMean", x) : b.div(along("ReduceSum", x), count_of(b, x, along.axes));
 }
 
-Value* variance(Op& op, Net& b) {
+Value* variance(Op& op, Builder& b) {
   op.ignore({"unbiased"});
   Value* x = op.input("x");
   const Along along(op, b, x);
@@ -73,7 +73,7 @@ Value* variance(Op& op, Net& b) {
   return b.div(along("ReduceSum", b.mul(deviations, deviations)), freedom);
 }
 
-Value* norm_of(Net& b, Value* x, double order, const Along& along) {
+Value* norm_of(Builder& b, Value* x, double order, const Along& along) {
   if (order == 0) return along("ReduceSum", b.cast(b.cast(x, DType::Bool), dtype_of(x)));
   if (order == 2 && !along.axes.empty()) return along("ReduceL2", x);
   Value* sizes = b.op("Abs", {x});
@@ -82,18 +82,18 @@ Value* norm_of(Net& b, Value* x, double order, const Along& along) {
   return b.op("Pow", {along("ReduceSum", b.op("Pow", {sizes, b.scalar_like(x, order)})), b.scalar_like(x, 1 / order)});
 }
 
-Value* p_norm(Op& op, Net& b) {
+Value* p_norm(Op& op, Builder& b) {
   op.ignore({"epsilon"});  // Only its gradient uses it.
   Value* x = operand(op, b);
   return norm_of(b, x, op.real("porder", 2), Along(op, b, x));
 }
 
-Value* distance(Op& op, Net& b) {
+Value* distance(Op& op, Builder& b) {
   Value* difference = b.sub(op.input("x"), op.input("y"));
   return norm_of(b, difference, op.real("p", 2), Along(op, b, difference));
 }
 
-Results normalize(Op& op, Net& b) {
+Results normalize(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* length =
       b.op("Sqrt", {b.add(b.reduce("ReduceSumSquare", x, {op.integer("axis", 1)}, true), op.real("epsilon", 1e-10))});
@@ -101,7 +101,7 @@ Results normalize(Op& op, Net& b) {
 }
 
 Convert running(const char* name, const char* axis_name) {
-  return [=](Op& op, Net& b) {
+  return [=](Op& op, Builder& b) {
     Value* given = op.input("x");
     const bool flattens = op.flag("flatten");
     Value* x = flattens || rank_of(given) == 0 ? b.flatten(given) : given;
@@ -128,12 +128,12 @@ void add_reduction_ops(Registry& r) {
   r.add("any: x -> out | reduce_any {axis=dim}", logical("ReduceMax"));
   r.add("logsumexp: x -> out | =", plain("ReduceLogSumExp"));
   r.add("var: x -> out", variance);
-  r.add("std: x -> out", [](Op& op, Net& b) { return b.op("Sqrt", {variance(op, b)}); });
+  r.add("std: x -> out", [](Op& op, Builder& b) { return b.op("Sqrt", {variance(op, b)}); });
   r.add("p_norm: x -> out | =", p_norm);
   r.add("frobenius_norm: x axis -> out | =: X @dim -> Out", p_norm);
   r.add("dist: x y -> out | =", distance);
   r.add("squared_l2_norm: x -> out | =",
-        [](Op& op, Net& b) { return b.reduce("ReduceSumSquare", b.flatten(op.input("x")), {0}, true); });
+        [](Op& op, Builder& b) { return b.reduce("ReduceSumSquare", b.flatten(op.input("x")), {0}, true); });
   r.add("norm: x -> out norm | =: X -> Out Norm", normalize);
   r.add("cumsum: x axis -> out | =: X @axis -> Out", running("CumSum", "axis"));
   r.add("cumprod: x -> out | =", running("CumProd", "dim"));

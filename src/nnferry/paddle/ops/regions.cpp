@@ -11,7 +11,7 @@ namespace nnferry::paddle {
 namespace {
 
 /// The image of each region.
-Value* images_of(Op& op, Net& b, Value*& x, Value* boxes) {
+Value* images_of(Op& op, Builder& b, Value*& x, Value* boxes) {
   if (op.has("boxes_num") && fixed_size(x, 0) != 1) return image_of_rows(b, op.input("boxes_num"), b.size(boxes, 0));
   op.ignore({"boxes_num"});
   require_one_image(x, boxes);
@@ -19,7 +19,7 @@ Value* images_of(Op& op, Net& b, Value*& x, Value* boxes) {
   return b.full(b.shape(boxes, 0, 1), b.integer(0));
 }
 
-Results convert_roi_align(Op& op, Net& b) {
+Results convert_roi_align(Op& op, Builder& b) {
   Value* x = input_of_rank(op, "x", 4);
   Value* boxes = input_of_rank(op, "boxes", 2);
   Value* images = images_of(op, b, x, boxes);
@@ -32,7 +32,7 @@ Results convert_roi_align(Op& op, Net& b) {
        {"coordinate_transformation_mode", std::string(op.flag("aligned") ? "half_pixel" : "output_half_pixel")}});
 }
 
-Results convert_roi_pool(Op& op, Net& b) {
+Results convert_roi_pool(Op& op, Builder& b) {
   Value* x = input_of_rank(op, "x", 4);
   Value* boxes = input_of_rank(op, "boxes", 2);
   Value* images = b.unsqueeze(b.cast(images_of(op, b, x, boxes), dtype_of(boxes)), {1});
@@ -42,7 +42,7 @@ Results convert_roi_pool(Op& op, Net& b) {
 }
 
 /// The first version's `info` also holds the image's scale, in which it measures the boxes.
-Value* is_large_enough(Op& op, Net& b, Value* boxes, Value* info, double extra) {
+Value* is_large_enough(Op& op, Builder& b, Value* boxes, Value* info, double extra) {
   Value* sides = sides_of(b, boxes, extra);
   Value* measured = sides;
   if (op.is_legacy() && op.type() == "generate_proposals")
@@ -54,7 +54,7 @@ Value* is_large_enough(Op& op, Net& b, Value* boxes, Value* info, double extra) 
 }
 
 /// One image's regions, their scores and their count. If none is left, there is one of zeros.
-Values propose(Op& op, Net& b, Value* scores, Value* deltas, Value* info) {
+Values propose(Op& op, Builder& b, Value* scores, Value* deltas, Value* info) {
   const double extra = op.flag("pixel_offset", true) ? 1 : 0;
   const auto limit = [&](std::string_view name) { return op.integer(name) > 0 ? op.integer(name) : -1; };
   const Values best = best_of(b, scores, limit("pre_nms_top_n"));
@@ -74,7 +74,7 @@ Values propose(Op& op, Net& b, Value* scores, Value* deltas, Value* info) {
   return {rows(boxes), rows(b.unsqueeze(best[0], {1})), b.cast(count, DType::Int32)};
 }
 
-Results convert_generate_proposals(Op& op, Net& b) {
+Results convert_generate_proposals(Op& op, Builder& b) {
   const auto by_cell = [&](std::string_view name) {
     return b.flatten(b.move_axis(input_of_rank(op, name, 4), 1, 3), 1);
   };
@@ -89,12 +89,12 @@ Results convert_generate_proposals(Op& op, Net& b) {
 }
 
 /// How many of the rows that belong to `images` each of `count` images has.
-Value* rows_per_image(Net& b, Value* images, Value* count) {
+Value* rows_per_image(Builder& b, Value* images, Value* count) {
   Value* is_own = b.op("Equal", {b.unsqueeze(b.range(count), {1}), images});
   return b.cast(count_truths(b, is_own, {1}), DType::Int32);
 }
 
-Results convert_distribute_fpn_proposals(Op& op, Net& b) {
+Results convert_distribute_fpn_proposals(Op& op, Builder& b) {
   constexpr double kNudge = 1e-6;
   Value* boxes = input_of_rank(op, "fpn_rois", 2);
   Value* counts = op.optional_input("rois_num");
@@ -125,7 +125,7 @@ Results convert_distribute_fpn_proposals(Op& op, Net& b) {
   return {};
 }
 
-Results convert_collect_fpn_proposals(Op& op, Net& b) {
+Results convert_collect_fpn_proposals(Op& op, Builder& b) {
   const Values boxes = op.inputs("multi_level_rois");
   const Values counts = op.inputs("multi_level_rois_num");
   if (counts.size() != boxes.size() || boxes.empty())

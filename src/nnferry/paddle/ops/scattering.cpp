@@ -9,20 +9,20 @@
 namespace nnferry::paddle {
 namespace {
 
-Value* scatter_nd(Net& b, Value* x, Value* index, Value* updates, bool adds) {
+Value* scatter_nd(Builder& b, Value* x, Value* index, Value* updates, bool adds) {
   return b.op("ScatterND", {x, b.cast(index, DType::Int64), updates},
               adds ? Attributes{{"reduction", "add"}} : Attributes());
 }
 
 /// The position of the last occurrence of each distinct row. ONNX leaves it open which of several writes wins.
-Value* last_occurrences(Net& b, Value* rows) {
+Value* last_occurrences(Builder& b, Value* rows) {
   const Values ordered = sorted(b, rows, 0);
   Value* following = b.slice(b.concat({ordered[0], b.ints({-1})}), 0, 1, kEnd);
   return b.op("Compress", {ordered[1], b.op("Not", {b.op("Equal", {ordered[0], following})})}, {{"axis", 0}});
 }
 
 /// Without `overwrite`, the rows are zeroed and then summed into.
-Value* scatter(Op& op, Net& b) {
+Value* scatter(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* rows = b.flatten(b.cast(op.input("index"), DType::Int64));
   Value* updates = b.slice(with_rank(b, op.input("updates"), rank_of(x)), 0, b.integer(0), b.size(rows, 0));
@@ -39,21 +39,21 @@ Value* scatter(Op& op, Net& b) {
   return scatter_nd(b, scatter_nd(b, x, index, filled_like(b, updates, 0), false), index, updates, true);
 }
 
-Value* scatter_nd_add(Op& op, Net& b) {
+Value* scatter_nd_add(Op& op, Builder& b) {
   Value* index = op.input("index");
   Value* updates = op.input("updates");
   if (fixed_size(index, -1) == 0) return b.add(op.input("x"), b.reduce("ReduceSum", updates, iota(rank_of(index) - 1)));
   return scatter_nd(b, op.input("x"), index, updates, true);
 }
 
-Value* index_put(Op& op, Net& b) {
+Value* index_put(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* value = b.cast(op.input("value"), dtype_of(x));
   const bool adds = op.flag("accumulate");
   const Values given = op.inputs("indices");
   if (given.size() == 1 && dtype_of(given[0]) == DType::Bool && is_single(value)) {
     value = b.as_scalar(value);
-    return b.where(with_trailing_axes(b, given[0], rank_of(x) - rank_of(given[0])), adds ? b.add(x, value) : value, x);
+    return b.where(b.with_trailing_axes(given[0], rank_of(x) - rank_of(given[0])), adds ? b.add(x, value) : value, x);
   }
   Values indices;
   for (Value* index : given) {
@@ -70,15 +70,15 @@ Value* index_put(Op& op, Net& b) {
   return scatter_nd(b, x, b.stack(indices, -1), b.op("Expand", {value, sizes}), adds);
 }
 
-Value* index_add(Op& op, Net& b) {
+Value* index_add(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t axis = op.axis("axis", x, 0);
   Value* value = op.input("add_value");
-  Value* index = b.op("Expand", {with_trailing_axes(b, op.input("index"), rank_of(x) - axis - 1), b.shape(value)});
+  Value* index = b.op("Expand", {b.with_trailing_axes(op.input("index"), rank_of(x) - axis - 1), b.shape(value)});
   return b.op("ScatterElements", {x, index, value}, {{"axis", axis}, {"reduction", "add"}});
 }
 
-Value* put_along_axis(Op& op, Net& b) {
+Value* put_along_axis(Op& op, Builder& b) {
   Value* x = op.input("arr");
   Value* index = op.input("indices");
   Value* values = b.cast(op.input("values"), dtype_of(x));
@@ -103,13 +103,13 @@ Value* put_along_axis(Op& op, Net& b) {
   return b.div(sums, b.op("Max", {counts, b.scalar_like(x, 1)}));
 }
 
-Value* masked_fill(Op& op, Net& b) {
+Value* masked_fill(Op& op, Builder& b) {
   Value* x = op.input("x");
   Value* value = b.cast(op.input("value"), dtype_of(x));
   return b.where(b.cast(op.input("mask"), DType::Bool), is_single(value) ? b.as_scalar(value) : value, x);
 }
 
-Value* bincount(Op& op, Net& b) {
+Value* bincount(Op& op, Builder& b) {
   Value* x = b.cast(op.input("x"), DType::Int64);
   Value* weights = op.optional_input("weights");
   if (weights != nullptr && dtype_of(weights) != DType::Float32) weights = b.cast(weights, DType::Float64);

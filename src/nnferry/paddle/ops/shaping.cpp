@@ -16,10 +16,12 @@ std::int64_t length_of(const Value* list) {
 }
 
 /// The legacy form keeps two axes, as ONNX does.
-Value* flatten_to_matrix(Op& op, Net& b) { return b.op("Flatten", {op.input("x")}, {{"axis", op.integer("axis", 1)}}); }
+Value* flatten_to_matrix(Op& op, Builder& b) {
+  return b.op("Flatten", {op.input("x")}, {{"axis", op.integer("axis", 1)}});
+}
 
 /// Paddle skips a listed axis that is not 1. A free one must be 1, or the rank would depend on the input.
-Value* squeeze(Op& op, Net& b) {
+Value* squeeze(Op& op, Builder& b) {
   Value* x = op.input("x");
   Ints axes = op.ints("axis");
   if (rank_of(x) == 0) return x;
@@ -33,7 +35,7 @@ Value* squeeze(Op& op, Net& b) {
 }
 
 /// Each axis counts those that were inserted before it.
-Value* unsqueeze(Op& op, Net& b) {
+Value* unsqueeze(Op& op, Builder& b) {
   Value* x = op.input("x");
   Ints added;
   for (const std::int64_t given : op.ints("axis")) {
@@ -46,7 +48,7 @@ Value* unsqueeze(Op& op, Net& b) {
 }
 
 /// Paddle passes over an empty part, whatever its other sizes are.
-Value* concat(Op& op, Net& b) {
+Value* concat(Op& op, Builder& b) {
   Values parts = op.inputs("x");
   if (parts.size() == 1 && parts[0]->type.kind == Type::Kind::Sequence)
     return array_joined(b, parts[0], op.integer("axis", 0), false);
@@ -55,7 +57,7 @@ Value* concat(Op& op, Net& b) {
   return b.concat(promote(b, parts), op.integer("axis", 0));
 }
 
-Value* stack(Op& op, Net& b) {
+Value* stack(Op& op, Builder& b) {
   Values parts = promote(b, op.inputs("x"));
   // Lists of sizes mix 0-D tensors with those of one element.
   const auto is_scalar = [](const Value* part) { return part->type.rank() == 0; };
@@ -64,7 +66,7 @@ Value* stack(Op& op, Net& b) {
   return b.stack(parts, op.integer("axis", 0));
 }
 
-Values split(Op& op, Net& b) {
+Values split(Op& op, Builder& b) {
   Value* x = op.input("x");
   const std::int64_t axis = op.axis("axis", x, 0);
   Value* sections = op.int_list("sections");
@@ -81,7 +83,7 @@ Values split(Op& op, Net& b) {
   return b.ops("Split", {x, sections}, {{"axis", axis}}, count);
 }
 
-Values unstack(Op& op, Net& b) {
+Values unstack(Op& op, Builder& b) {
   op.ignore({"num"});
   Value* x = op.input("x");
   const std::int64_t axis = op.axis("axis", x, 0);
@@ -92,17 +94,17 @@ Values unstack(Op& op, Net& b) {
 }
 
 /// A size of -1 keeps the operand's, as a 1 does in ONNX.
-Value* expand_to(Net& b, Value* x, Value* sizes) {
+Value* expand_to(Builder& b, Value* x, Value* sizes) {
   return b.op("Expand", {x, is_never_negative(sizes) ? sizes : b.op("Abs", {sizes})});
 }
 
-Value* expand_as(Op& op, Net& b) {
+Value* expand_as(Op& op, Builder& b) {
   Value* sizes = op.int_list("target_shape");
   Value* y = op.optional_input("y");
   return expand_to(b, op.input("x"), y != nullptr ? b.shape(y) : sizes);
 }
 
-Value* tile(Op& op, Net& b) {
+Value* tile(Op& op, Builder& b) {
   Value* repeats = op.int_list("repeat_times");
   Value* x = with_rank(b, op.input("x"), length_of(repeats));
   if (const std::int64_t missing = rank_of(x) - length_of(repeats); missing > 0)
@@ -110,23 +112,23 @@ Value* tile(Op& op, Net& b) {
   return rank_of(x) == 0 ? x : b.op("Tile", {x, repeats});
 }
 
-Values meshgrid(Op& op, Net& b) {
+Values meshgrid(Op& op, Builder& b) {
   Values grids = op.inputs("inputs");
   Values sizes;
   for (Value*& grid : grids) sizes.push_back(b.shape(grid = b.flatten(grid)));
   for (std::int64_t after = std::ssize(grids); Value*& grid : grids)
-    grid = b.op("Expand", {with_trailing_axes(b, grid, --after), b.concat(sizes)});
+    grid = b.op("Expand", {b.with_trailing_axes(grid, --after), b.concat(sizes)});
   return grids;
 }
 
-Value* flip(Op& op, Net& b) {
+Value* flip(Op& op, Builder& b) {
   const Ints axes = op.ints("axis");
   if (axes.empty()) return op.input("x");
   const auto each = [&](std::int64_t number) { return b.ints(Ints(axes.size(), number)); };
   return b.op("Slice", {op.input("x"), each(-1), each(-kEnd), b.ints(axes), each(-1)});
 }
 
-Value* roll(Op& op, Net& b) {
+Value* roll(Op& op, Builder& b) {
   Value* x = op.input("x");
   const Ints axes = op.ints("axis");
   Value* shifts = op.int_list("shifts");
@@ -140,7 +142,7 @@ Value* roll(Op& op, Net& b) {
   return axes.empty() ? b.reshape_exactly(y, b.shape(x)) : y;
 }
 
-Value* repeat_interleave(Op& op, Net& b) {
+Value* repeat_interleave(Op& op, Builder& b) {
   op.ignore({"output_size"});
   Value* x = op.input("x");
   const std::int64_t axis = op.axis("axis", x, 0);
@@ -155,7 +157,7 @@ Value* repeat_interleave(Op& op, Net& b) {
   return b.gather(x, b.reduce("ReduceSum", b.cast(is_past, DType::Int64), {1}), axis);
 }
 
-Values partial_columns(Op& op, Net& b) {
+Values partial_columns(Op& op, Builder& b) {
   const std::int64_t start = op.integer("start_index", 0);
   const std::int64_t length = op.integer("length", -1);
   Values parts = promote(b, op.inputs("x"));
@@ -163,13 +165,13 @@ Values partial_columns(Op& op, Net& b) {
   return parts;
 }
 
-Value* partial_sum(Op& op, Net& b) {
+Value* partial_sum(Op& op, Builder& b) {
   const Values parts = partial_columns(op, b);
   return std::accumulate(parts.begin() + 1, parts.end(), parts.front(),
                          [&](Value* sum, Value* part) { return b.add(sum, part); });
 }
 
-Value* transpose(Op& op, Net& b) {
+Value* transpose(Op& op, Builder& b) {
   op.ignore({"data_format"});
   Ints order = op.ints("perm");
   for (std::int64_t& axis : order) axis = normalize_axis(axis, std::ssize(order));
@@ -181,10 +183,10 @@ Value* transpose(Op& op, Net& b) {
 }  // namespace
 
 void add_shaping_ops(Registry& r) {
-  const auto reshape = [](Op& op, Net& b) { return b.reshape(op.input("x"), op.int_list("shape")); };
+  const auto reshape = [](Op& op, Builder& b) { return b.reshape(op.input("x"), op.int_list("shape")); };
   r.add("reshape: x shape -> out | reshape2: X ShapeTensor/Shape/@shape -> Out | =: X ShapeTensor/Shape/@shape -> Out",
         reshape);
-  r.add("flatten: x -> out | flatten_contiguous_range", [](Op& op, Net& b) {
+  r.add("flatten: x -> out | flatten_contiguous_range", [](Op& op, Builder& b) {
     return b.flatten(op.input("x"), op.integer("start_axis", 1), op.integer("stop_axis", 1));
   });
   r.add_legacy("flatten2: x -> out | =", flatten_to_matrix);
@@ -198,13 +200,13 @@ void add_shaping_ops(Registry& r) {
   r.add("unbind: x -> out* | =", unstack);
   r.add("unstack: x -> out* | =: X -> Y", unstack);
   r.add("expand: x shape -> out | expand_v2: X Shape/expand_shapes_tensor/@shape -> Out",
-        [](Op& op, Net& b) { return expand_to(b, op.input("x"), op.int_list("shape")); });
+        [](Op& op, Builder& b) { return expand_to(b, op.input("x"), op.int_list("shape")); });
   r.add("expand_as: x y? -> out | expand_as_v2: X Y/target_tensor -> Out", expand_as);
   r.add(
       "tile: x repeat_times -> out | =: X RepeatTimes/repeat_times_tensor/@repeat_times -> Out | expand: X "
       "ExpandTimes/expand_times_tensor/@expand_times -> Out",
       tile);
-  r.add("broadcast_tensors: x* -> out* | =", [](Op& op, Net& b) { return broadcast_all(b, op.inputs("x")); });
+  r.add("broadcast_tensors: x* -> out* | =", [](Op& op, Builder& b) { return broadcast_all(b, op.inputs("x")); });
   r.add("meshgrid: inputs* -> out* | =", meshgrid);
   r.add("flip: x -> out | =", flip);
   r.add("reverse: x axis -> out | =: X @axis -> Out", flip);
@@ -214,7 +216,7 @@ void add_shaping_ops(Registry& r) {
       "repeat_interleave_with_tensor_index: x repeats -> out | repeat_interleave: X RepeatsTensor/@Repeats -> Out "
       "{axis=dim}",
       repeat_interleave);
-  r.add("partial_concat: x* -> out | =", [](Op& op, Net& b) { return b.concat(partial_columns(op, b), 1); });
+  r.add("partial_concat: x* -> out | =", [](Op& op, Builder& b) { return b.concat(partial_columns(op, b), 1); });
   r.add("partial_sum: x* -> out | =", partial_sum);
 }
 

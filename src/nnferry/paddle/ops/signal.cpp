@@ -14,19 +14,19 @@ Value* parts_of(Op& op) {
   return parts;
 }
 
-Value* conjugate(Net& b, Value* parts) {
+Value* conjugate(Builder& b, Value* parts) {
   return b.mul(parts, b.constant(Tensor::from_floats(dtype_of(parts), {2}, {1, -1})));
 }
 
 /// An unscaled transform along one axis. The inverse is the conjugate of the transform of the conjugate.
-Value* transform(Net& b, Value* parts, std::int64_t axis, bool is_forward, bool is_onesided = false) {
+Value* transform(Builder& b, Value* parts, std::int64_t axis, bool is_forward, bool is_onesided = false) {
   if (!is_forward && fixed_size(parts, -1) == 2) parts = conjugate(b, parts);
   Value* spectrum = b.op("DFT", {parts, nullptr, b.integer(axis)}, {{"onesided", std::int64_t{is_onesided}}});
   return is_forward ? spectrum : conjugate(b, spectrum);
 }
 
 /// `signal` has the full length on every transformed axis.
-Value* normalized(Op& op, Net& b, Value* result, Value* signal, const Ints& axes) {
+Value* normalized(Op& op, Builder& b, Value* result, Value* signal, const Ints& axes) {
   const std::string mode = op.text("normalization", "backward");
   if (mode == (op.flag("forward", true) ? "backward" : "forward")) return result;
   Value* count = b.integer(1);
@@ -43,7 +43,7 @@ Ints axes_of(Op& op, const Value* parts) {
 }
 
 /// Of a real signal, the last listed axis may keep only half of its spectrum.
-Value* to_spectrum(Op& op, Net& b) {
+Value* to_spectrum(Op& op, Builder& b) {
   Value* signal = op.type() == "fft_r2c" ? b.unsqueeze(op.input("x"), {-1}) : parts_of(op);
   const Ints axes = axes_of(op, signal);
   Value* spectrum = transform(b, signal, axes.back(), op.flag("forward", true), op.flag("onesided"));
@@ -53,7 +53,7 @@ Value* to_spectrum(Op& op, Net& b) {
 }
 
 /// The half that is left out mirrors the one that is given.
-Value* to_real_signal(Op& op, Net& b) {
+Value* to_real_signal(Op& op, Builder& b) {
   Value* parts = parts_of(op);
   const Ints axes = axes_of(op, parts);
   for (std::size_t i = 0; i + 1 < axes.size(); ++i) parts = transform(b, parts, axes[i], op.flag("forward"));
@@ -69,7 +69,7 @@ Value* to_real_signal(Op& op, Net& b) {
 }
 
 /// Windows of the first or the last axis. Along the last, they stand side by side as columns.
-Value* frames_of(Net& b, Value* x, std::int64_t length, std::int64_t hop, bool is_last) {
+Value* frames_of(Builder& b, Value* x, std::int64_t length, std::int64_t hop, bool is_last) {
   if (length < 1 || hop < 1) fail("its frames have a length of {} and a step of {}", length, hop);
   const std::int64_t axis = is_last ? rank_of(x) - 1 : 0;
   Value* starts = b.op("Range", {b.integer(0), b.sub(b.size(x, axis), b.integer(length - 1)), b.integer(hop)});
@@ -78,11 +78,11 @@ Value* frames_of(Net& b, Value* x, std::int64_t length, std::int64_t hop, bool i
                   axis);
 }
 
-Value* frame(Op& op, Net& b) {
+Value* frame(Op& op, Builder& b) {
   return frames_of(b, op.input("x"), op.integer("frame_length"), op.integer("hop_length"), op.integer("axis", -1) != 0);
 }
 
-Value* overlap_add(Op& op, Net& b) {
+Value* overlap_add(Op& op, Builder& b) {
   const bool is_last = op.integer("axis", -1) != 0;
   Value* x = op.input("x");
   if (!is_last) x = b.move_axis(b.move_axis(x, 1, -1), 0, -1);
@@ -96,7 +96,7 @@ Value* overlap_add(Op& op, Net& b) {
   return is_last ? sums : b.move_axis(sums, -1, 0);
 }
 
-Value* short_time_spectrum(Op& op, Net& b) {
+Value* short_time_spectrum(Op& op, Builder& b) {
   const std::int64_t length = op.integer("n_fft");
   Value* frames =
       b.mul(frames_of(b, op.input("x"), length, op.integer("hop_length"), true), b.unsqueeze(op.input("window"), {1}));
@@ -113,14 +113,15 @@ void add_signal_ops(Registry& r) {
   r.add("fft_r2c: x -> out | =", to_spectrum);
   r.add("fft_c2c: x -> out | =", to_spectrum);
   r.add("fft_c2r: x -> out | =", to_real_signal);
-  r.add("real: x -> out | =", [](Op& op, Net& b) { return b.gather(parts_of(op), b.integer(0), -1); });
-  r.add("imag: x -> out | =", [](Op& op, Net& b) { return b.gather(parts_of(op), b.integer(1), -1); });
-  r.add("conj: x -> out | =",
-        [](Op& op, Net& b) { return op.complex_input("x") != nullptr ? conjugate(b, parts_of(op)) : op.input("x"); });
-  r.add("as_real: x -> out | =", [](Op& op, Net& /*b*/) { return parts_of(op); });
-  r.add("as_complex: x -> out | =", [](Op& op, Net& /*b*/) { return op.input("x"); });
+  r.add("real: x -> out | =", [](Op& op, Builder& b) { return b.gather(parts_of(op), b.integer(0), -1); });
+  r.add("imag: x -> out | =", [](Op& op, Builder& b) { return b.gather(parts_of(op), b.integer(1), -1); });
+  r.add("conj: x -> out | =", [](Op& op, Builder& b) {
+    return op.complex_input("x") != nullptr ? conjugate(b, parts_of(op)) : op.input("x");
+  });
+  r.add("as_real: x -> out | =", [](Op& op, Builder& /*b*/) { return parts_of(op); });
+  r.add("as_complex: x -> out | =", [](Op& op, Builder& /*b*/) { return op.input("x"); });
   r.add("complex: real imag -> out | =",
-        [](Op& op, Net& b) { return b.stack(broadcast_all(b, {op.input("real"), op.input("imag")}), -1); });
+        [](Op& op, Builder& b) { return b.stack(broadcast_all(b, {op.input("real"), op.input("imag")}), -1); });
 }
 
 }  // namespace nnferry::paddle

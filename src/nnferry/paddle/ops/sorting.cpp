@@ -10,7 +10,7 @@ namespace nnferry::paddle {
 namespace {
 
 Convert position_of(const char* name) {
-  return [=](Op& op, Net& b) {
+  return [=](Op& op, Builder& b) {
     Value* x = op.input("x");
     const bool keeps = op.flag("keepdims");
     const std::int64_t axis = op.integer("axis", 0);
@@ -22,20 +22,20 @@ Convert position_of(const char* name) {
 }
 
 /// Lets `compute` see a 0-D operand as a vector.
-Values on_vectors(Net& b, Value* x, const std::function<Values(Value*)>& compute) {
+Values on_vectors(Builder& b, Value* x, const std::function<Values(Value*)>& compute) {
   if (rank_of(x) > 0) return compute(x);
   Values results = compute(b.flatten(x));
   for (Value*& result : results) result = b.as_scalar(result);
   return results;
 }
 
-Values argsort(Op& op, Net& b) {
+Values argsort(Op& op, Builder& b) {
   op.ignore({"stable"});
   return on_vectors(b, op.input("x"),
                     [&](Value* x) { return sorted(b, x, op.axis("axis", x, -1), op.flag("descending")); });
 }
 
-Values top_k(Op& op, Net& b) {
+Values top_k(Op& op, Builder& b) {
   op.ignore({"sorted"});  // Without it, any order will do.
   return on_vectors(b, op.input("x"), [&](Value* x) {
     return b.ops("TopK", {x, b.int_list({op.scalar("k", DType::Int64, 1)})},
@@ -43,7 +43,7 @@ Values top_k(Op& op, Net& b) {
   });
 }
 
-Values kth_value(Op& op, Net& b) {
+Values kth_value(Op& op, Builder& b) {
   return on_vectors(b, op.input("x"), [&](Value* x) {
     const std::int64_t axis = op.axis("axis", x, -1);
     Values results = b.ops("TopK", {x, b.ints({op.integer("k", 1)})}, {{"axis", axis}, {"largest", 0}}, 2);
@@ -53,7 +53,7 @@ Values kth_value(Op& op, Net& b) {
 }
 
 /// Of an even number, it is the mean of the middle two or else the lower. A NaN among them makes it NaN.
-Results median(Op& op, Net& b) {
+Results median(Op& op, Builder& b) {
   Value* x = op.input("x");
   Ints axes = op.ints("axis");
   axes = axes.empty() || rank_of(x) == 0 ? iota(rank_of(x)) : front_axes(axes, x);
@@ -84,7 +84,7 @@ Results median(Op& op, Net& b) {
 }
 
 /// Without `is_sorted` it is Paddle 1's operator, which keeps the order of appearance.
-Values unique(Op& op, Net& b) {
+Values unique(Op& op, Builder& b) {
   op.ignore({"return_index", "return_inverse", "return_counts"});
   const Ints axis = op.ints("axis");
   Attributes attributes{{"sorted", std::int64_t{op.flag("is_sorted")}}};
@@ -94,7 +94,7 @@ Values unique(Op& op, Net& b) {
   return results;
 }
 
-Value* search_sorted(Op& op, Net& b) {
+Value* search_sorted(Op& op, Builder& b) {
   const Values both = promote(b, {op.input("sorted_sequence"), op.input("values")});
   Value* edges = rank_of(both[0]) > 1 ? b.unsqueeze(both[0], {-2}) : both[0];
   // Asked this way round, a NaN belongs at the end.

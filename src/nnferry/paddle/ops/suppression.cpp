@@ -16,7 +16,7 @@ struct Candidates {
 };
 
 /// `scores` is [classes, boxes]. Only as many are sorted as pass the threshold in some class.
-Candidates candidates_of(Op& op, Net& b, Value* scores) {
+Candidates candidates_of(Op& op, Builder& b, Value* scores) {
   Value* threshold = op.scalar("score_threshold", dtype_of(scores));
   Value* counts = count_truths(b, b.op("Greater", {scores, threshold}), {1});
   if (const std::int64_t background = op.integer("background_label", 0); background >= 0)
@@ -27,12 +27,12 @@ Candidates candidates_of(Op& op, Net& b, Value* scores) {
 }
 
 /// The rows of label, score and box, their indices, and their count, for one image.
-Values detections(Net& b, Value* labels, Value* scores, Value* boxes, Value* indices) {
+Values detections(Builder& b, Value* labels, Value* scores, Value* boxes, Value* indices) {
   const Values columns{b.unsqueeze(b.cast(labels, dtype_of(scores)), {1}), b.unsqueeze(scores, {1}), boxes};
   return {b.concat(columns, 1), b.unsqueeze(b.cast(indices, DType::Int32), {1}), b.cast(b.shape(scores), DType::Int32)};
 }
 
-Values no_detections(Net& b, const Value* scores) {
+Values no_detections(Builder& b, const Value* scores) {
   return {no_rows(b, dtype_of(scores), {6}), no_rows(b, DType::Int32, {1}), no_rows(b, DType::Int32)};
 }
 
@@ -43,7 +43,7 @@ Value* boxes_of(Op& op) {
 }
 
 /// `scores` is [classes, boxes]. `boxes` is [boxes, 4], or has a box for each class in its second axis.
-Values suppress_image(Op& op, Net& b, Value* boxes, Value* scores, Value* offset) {
+Values suppress_image(Op& op, Builder& b, Value* boxes, Value* scores, Value* offset) {
   const bool is_per_class = rank_of(boxes) == 3;
   const std::int64_t limit = op.integer("keep_top_k");
   const Candidates best = candidates_of(op, b, scores);
@@ -64,7 +64,7 @@ Values suppress_image(Op& op, Net& b, Value* boxes, Value* scores, Value* offset
   return detections(b, of_kept(all_labels), of_kept(best.scores), b.gather(boxes, indices), b.add(indices, offset));
 }
 
-Values suppress_batch(Op& op, Net& b) {
+Values suppress_batch(Op& op, Builder& b) {
   Value* boxes = boxes_of(op);
   Value* scores = op.input("scores");
   Value* counts = op.optional_input("rois_num");
@@ -85,7 +85,7 @@ Values suppress_batch(Op& op, Net& b) {
 }
 
 /// Without an index among its results, it says that nothing was found by a lone -1.
-Results convert_multiclass_nms(Op& op, Net& b) {
+Results convert_multiclass_nms(Op& op, Builder& b) {
   Values results = suppress_batch(op, b);
   if (op.count("index") > 0) return results;
   const auto nothing = [&] {
@@ -97,7 +97,7 @@ Results convert_multiclass_nms(Op& op, Net& b) {
 }
 
 /// What is left of each score, for one class's boxes in falling order. A NaN is passed over, as in Paddle.
-Value* decay_of(Op& op, Net& b, Value* boxes) {
+Value* decay_of(Op& op, Builder& b, Value* boxes) {
   const double extra = op.flag("normalized", true) ? 0 : 1;
   const double sigma = op.real("gaussian_sigma", 2);
   Value* one = b.scalar_like(boxes, 1);
@@ -114,7 +114,7 @@ Value* decay_of(Op& op, Net& b, Value* boxes) {
   return b.reduce("ReduceMin", among_better(decay, one), {1});
 }
 
-Values decay_image(Op& op, Net& b, Value* boxes, Value* scores, Value* offset) {
+Values decay_image(Op& op, Builder& b, Value* boxes, Value* scores, Value* offset) {
   const Candidates best = candidates_of(op, b, scores);
   Value* present = positions_of(b, b.op("Greater", {best.counts, b.integer(0)}));
   const Values empty{no_rows(b, DType::Int64), no_rows(b, dtype_of(scores)), no_rows(b, DType::Int64)};
@@ -132,7 +132,7 @@ Values decay_image(Op& op, Net& b, Value* boxes, Value* scores, Value* offset) {
   return detections(b, b.gather(all[0], top[1]), top[0], b.gather(boxes, indices), b.add(indices, offset));
 }
 
-Results convert_matrix_nms(Op& op, Net& b) {
+Results convert_matrix_nms(Op& op, Builder& b) {
   Value* boxes = boxes_of(op);
   Value* scores = input_of_rank(op, "scores", 3);
   return collect(b, b.size(scores, 0), no_detections(b, scores), [&](Value* image) {
@@ -141,7 +141,7 @@ Results convert_matrix_nms(Op& op, Net& b) {
 }
 
 /// The boxes come best first. One without an area neither suppresses nor is suppressed, like an empty one in ONNX.
-Results convert_nms(Op& op, Net& b) {
+Results convert_nms(Op& op, Builder& b) {
   Value* boxes = b.cast(input_of_rank(op, "x", 2), DType::Float32);
   Value* zero = b.scalar_like(boxes, 0);
   Value* has_area = both_hold(b, b.op("Greater", {sides_of(b, boxes, 0), zero}));

@@ -12,7 +12,7 @@ namespace {
 bool is_function_of_x(const Match& m) { return is_trainable(m["x"]->type.dtype) && m.keeps_rank_of("x"); }
 
 Replacement call(std::string_view name, const Attributes& attributes = {}) {
-  return [=](const Match& m, Maker& b) { return is_function_of_x(m) ? b.op(name, {m["x"]}, attributes) : nullptr; };
+  return [=](const Match& m, Builder& b) { return is_function_of_x(m) ? b.op(name, {m["x"]}, attributes) : nullptr; };
 }
 
 Pattern gelu(const Pattern& sigmoidal) { return product(0.5, {"x", op("Add", {sigmoidal, 1.0})}); }
@@ -24,19 +24,19 @@ Pattern tanh_of_cubic() {
                              product(root, {"x", op("Add", {1.0, product(kCubic, {"x", "x"})})})})});
 }
 
-Value* hard_swish(const Match& m, Maker& b) {
+Value* hard_swish(const Match& m, Builder& b) {
   const Attributes& gate = m.node("gate").attributes;
   const bool is_standard = is_close(gate.real("alpha", 0.2), 1.0 / 6, DType::Float32) && gate.real("beta", 0.5) == 0.5;
   return is_standard ? b.op("HardSwish", {m["x"]}) : nullptr;
 }
 
-Value* leaky_relu(const Match& m, Maker& b) {
+Value* leaky_relu(const Match& m, Builder& b) {
   const double slope = m.number("slope");
   const bool fits = is_function_of_x(m) && slope > 0 && slope < 1 && static_cast<float>(slope) == slope;
   return fits ? b.op("LeakyRelu", {m["x"]}, {{"alpha", slope}}) : nullptr;
 }
 
-Value* softmax(const Match& m, Maker& b) {
+Value* softmax(const Match& m, Builder& b) {
   const std::optional<std::int64_t> axis = kept_axis(&m.node("sum"));
   return axis && axis == kept_axis(&m.node("max")) ? b.op("Softmax", {m["x"]}, {{"axis", *axis}}) : nullptr;
 }

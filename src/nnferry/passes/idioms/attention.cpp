@@ -91,7 +91,7 @@ Value* compact(Value* mask) {
 
 class Fusion {
  public:
-  Fusion(const Match& match, Maker& maker, Masks& masks, NanSources& nans)
+  Fusion(const Match& match, Builder& maker, Masks& masks, NanSources& nans)
       : m_(&match), b_(&maker), masks_(&masks), nans_(&nans) {}
 
   Value* fuse() {
@@ -145,7 +145,7 @@ class Fusion {
   /// Does to the mask what a step does to the scores, so that their sum is what the Softmax gets.
   bool repeat_on_mask(const Use& step) {
     const Node& node = *step.node;
-    Maker b = b_->as(node);
+    Builder b = b_->as(node);
     if (const std::optional<double> factor = factor_on(node, step.slot)) {
       int exponent = 0;
       if (!mask_commutes_ && std::frexp(*factor, &exponent) != 0.5) return false;
@@ -159,12 +159,12 @@ class Fusion {
     if (mask_ != nullptr && !mask_commutes_) return false;
     Value* term = node.is("Add") ? node.input(1 - step.slot) : for_each_image(step, b);
     if (term == nullptr) return false;
-    mask_ = mask_ != nullptr ? b.op("Add", {mask_, term}) : term;
+    mask_ = mask_ != nullptr ? b.add(mask_, term) : term;
     return true;
   }
 
   /// Swin splits the scores' first axis into images and windows, to add a mask for each window. Null for anything else.
-  Value* for_each_image(const Use& step, Maker& b) const {
+  Value* for_each_image(const Use& step, Builder& b) const {
     const Node& add = *step.node->input(0)->producer();
     Value* mask = add.input(1 - step.slot);
     const std::optional<Shape>& split = add.input(step.slot)->type.shape;
@@ -178,9 +178,9 @@ class Fusion {
       return nullptr;
     }
     if (given->size() == 5 && given->front() != 1) return nullptr;
-    if (given->size() == 5) mask = b.op("Squeeze", {mask, b.ints({0})});
-    Value* images = b.op("Div", {b.op("Shape", {query_}, {{"end", std::int64_t{1}}}), b.ints({*windows.value()})});
-    return b.op("Tile", {mask, b.op("Concat", {images, b.ints({1, 1, 1})}, {{"axis", std::int64_t{0}}})});
+    if (given->size() == 5) mask = b.squeeze(mask, {0});
+    Value* images = b.div(b.op("Shape", {query_}, {{"end", std::int64_t{1}}}), b.ints({*windows.value()}));
+    return b.op("Tile", {mask, b.concat({images, b.ints({1, 1, 1})})});
   }
 
   /// Whether broadcasting with `x` provably leaves the queries' axes as they are, from this one back to the first.
@@ -244,7 +244,7 @@ class Fusion {
     if (is_transposed) key_ = node->input(0);
     if (std::ranges::is_sorted(order)) return;
     // In the old one's place, it stays with the rest of what makes the keys.
-    key_ = (is_transposed ? Maker(*node, b_->sizes()) : *b_).op("Transpose", {key_}, {{"perm", order}});
+    key_ = (is_transposed ? Builder(*node, b_->inference()) : *b_).op("Transpose", {key_}, {{"perm", order}});
   }
 
   void group_heads() {
@@ -259,12 +259,12 @@ class Fusion {
   }
 
   Value* build() {
-    Maker& b = *b_;
+    Builder& b = *b_;
     Type type = m_->result()->type;
     if (!mask_widens_query_) {
       Shape values = *m_->root().input(1)->type.shape;
       values.resize(values.size() - 2);
-      Shape shape = b.sizes().symbols().broadcast(Shape(scores_.begin(), scores_.end() - 2), values);
+      Shape shape = b.inference()->symbols().broadcast(Shape(scores_.begin(), scores_.end() - 2), values);
       shape.insert(shape.end(), {scores_.end()[-2], value_->type.shape->back()});
       type.shape = shape;
     }
@@ -290,16 +290,16 @@ class Fusion {
     }
     if (rank() == 3) type.shape->insert(type.shape->begin(), 1);
     Value* result = b.op("nnferry::Attention", inputs, attributes, type);
-    if (rank() == 3) result = b.op("Squeeze", {result, b.ints({0})});
+    if (rank() == 3) result = b.squeeze(result, {0});
     if (!guards_operands_) return result;
     // The guard turns a row of NaN into zeros, which only values that are not finite turn into NaN again.
     Value* values = m_->root().input(1);
-    Value* unweighted = b.op("ReduceSum", {b.op("Sub", {values, values}), b.ints({-2})});
-    return b.op("Where", {b.op("IsNaN", {result}), unweighted, result});
+    Value* unweighted = b.op("ReduceSum", {b.sub(values, values), b.ints({-2})});
+    return b.where(b.op("IsNaN", {result}), unweighted, result);
   }
 
   const Match* m_;
-  Maker* b_;
+  Builder* b_;
   Masks* masks_;
   NanSources* nans_;
   Value* query_ = nullptr;
@@ -319,7 +319,7 @@ class Fusion {
 };
 
 /// `mask.expand_as(scores)` would keep the scores alive, so their shape is read from the queries and the keys.
-Value* shape_of_scores(const Match& m, Maker& b) {
+Value* shape_of_scores(const Match& m, Builder& b) {
   const std::optional<Shape>& scores = m.root().input(0)->type.shape;
   const std::optional<Shape>& key = m["key"]->type.shape;
   std::optional<Shape> wanted = m["query"]->type.shape;
@@ -332,7 +332,7 @@ Value* shape_of_scores(const Match& m, Maker& b) {
   const auto read = [&](const char* name, const char* bound) {
     return b.op("Shape", {m[name]}, {{bound, std::int64_t{-1}}});
   };
-  Value* all = b.op("Concat", {read("query", "end"), read("key", "start")}, {{"axis", std::int64_t{0}}});
+  Value* all = b.concat({read("query", "end"), read("key", "start")});
   return b.op("Slice", {all, b.ints({part.integer("start", 0)}), b.ints({part.integer("end", std::ssize(*scores))})});
 }
 
@@ -348,7 +348,7 @@ void add_attention_rules(Rules& rules) {
   const Pattern guarded = op("Where", {op("IsNaN", {softmax}), 0.0, "weights"}).as("guard");
   const Pattern weights = either({softmax, guarded});
   rules.add(op("MatMul", {either({weights, op("Cast", {weights})}), "value"}),
-            [masks = std::make_shared<Masks>(), nans = std::make_shared<NanSources>()](const Match& m, Maker& b) {
+            [masks = std::make_shared<Masks>(), nans = std::make_shared<NanSources>()](const Match& m, Builder& b) {
               return Fusion(m, b, *masks, *nans).fuse();
             });
 }

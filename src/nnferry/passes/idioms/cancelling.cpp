@@ -9,7 +9,7 @@
 namespace nnferry::idioms {
 namespace {
 
-Value* merge_transposes(const Match& m, Maker& b) {
+Value* merge_transposes(const Match& m, Builder& b) {
   const std::optional<std::int64_t> rank = m["x"]->type.rank();
   if (!rank || m["x"]->constant) return nullptr;
   const Ints first = permutation_of(m.node("inner"), *rank);
@@ -31,33 +31,33 @@ bool holds(DType wide, DType narrow) {
          (is_unsigned(narrow) || !is_unsigned(wide));
 }
 
-Value* merge_casts(const Match& m, Maker& b) {
+Value* merge_casts(const Match& m, Builder& b) {
   const DType from = m["x"]->type.dtype;
   const DType to = m.result()->type.dtype;
   if (!holds(m["inner"]->type.dtype, from) || m["x"]->constant) return nullptr;
   if (from == to) return m["x"];
   const bool is_plain = to == DType::Bool || is_trainable(to) || (is_plain_integer(to) && !is_float(from));
-  return is_plain ? b.op("Cast", {m["x"]}, {{"to", static_cast<std::int64_t>(to)}}) : nullptr;
+  return is_plain ? b.cast(m["x"], to) : nullptr;
 }
 
 /// For an operation with a number that changes nothing. `is_close` is not enough here.
 Replacement unchanged_by(double number) {
-  return [number](const Match& m, Maker& /*b*/) {
+  return [number](const Match& m, Builder& /*b*/) {
     // Adding 0 to a float turns -0 into 0, which a division can tell.
     const bool is_exact = m.number("number") == number && (number != 0 || !is_float(m["x"]->type.dtype));
     return is_exact && m.keeps_rank_of("x") ? m["x"] : nullptr;
   };
 }
 
-Value* drop_empty_padding(const Match& m, Maker& /*b*/) {
+Value* drop_empty_padding(const Match& m, Builder& /*b*/) {
   const std::optional<Ints> pads = constant_ints(m["pads"]);
   return pads && std::ranges::count(*pads, 0) == std::ssize(*pads) ? m["x"] : nullptr;
 }
 
 /// `x.masked_fill(x != 0, a).masked_fill(x == 0, b)` leaves nothing of `x`.
-Value* fill_both_ways(const Match& m, Maker& b) {
+Value* fill_both_ways(const Match& m, Builder& b) {
   const bool fits = m.number("first") == m.number("second") && m["x"]->type.shape && m.keeps_rank_of("x");
-  return fits ? b.op("Where", {m["equal"], m["yes"], m["no"]}) : nullptr;
+  return fits ? b.where(m["equal"], m["yes"], m["no"]) : nullptr;
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ Value* fill_both_ways(const Match& m, Maker& b) {
 void add_cancelling_rules(Rules& rules) {
   rules.add(op("Transpose", {shared("Transpose", {"x"}).as("inner")}), merge_transposes);
   rules.add(op("Cast", {shared("Cast", {"x"}).as("inner")}), merge_casts);
-  rules.add(op("Not", {shared("Not", {"x"})}), [](const Match& m, Maker& /*b*/) { return m["x"]; });
+  rules.add(op("Not", {shared("Not", {"x"})}), [](const Match& m, Builder& /*b*/) { return m["x"]; });
   for (const std::string_view name : {"Mul", "Div", "And"})
     rules.add(op(name, {"x", scalar("number")}), unchanged_by(1));
   for (const std::string_view name : {"Add", "Sub", "Or"})

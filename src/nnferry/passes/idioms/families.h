@@ -11,7 +11,7 @@ void add_attention_rules(Rules& rules);
 void add_cancelling_rules(Rules& rules);
 void add_indexing_rules(Rules& rules);
 void add_norm_rules(Rules& rules);
-void add_reshape_rules(Rules& rules, bool is_from_pytorch);
+void add_reshape_rules(Rules& rules, Sizes& sizes, bool is_from_pytorch);
 void add_window_rules(Rules& rules);
 
 /// Where transpositions stand on both sides of operators that work in any layout, takes the layout that needs fewer.

@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::string_view kIndex = "nnferry::Index";
 constexpr std::string_view kRoll = "nnferry::Roll";
-constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
 
 /// Sizes are left to the host, and quantized integers to the operators that carry their gradients.
 bool is_plain_data(const Value& x) {
@@ -68,7 +67,7 @@ std::optional<Subscript> subscript_of(const Node& node) {
   return parts;
 }
 
-Value* indexed(Value* x, const Subscript& parts, const Type& type, Maker& b) {
+Value* indexed(Value* x, const Subscript& parts, const Type& type, Builder& b) {
   Ints axes;
   Ints starts;
   Ints ends;
@@ -91,7 +90,7 @@ std::int64_t source_axis(const Subscript& parts, std::int64_t axis) {
   return axis;
 }
 
-Value* merge_subscripts(const Match& m, Maker& b) {
+Value* merge_subscripts(const Match& m, Builder& b) {
   if (!is_plain_data(*m["x"]) || m.node("inner").origin->scope != m.root().origin->scope) return nullptr;
   const std::optional<Subscript> inner = subscript_of(m.node("inner"));
   const std::optional<Subscript> outer = subscript_of(m.root());
@@ -104,7 +103,7 @@ Value* merge_subscripts(const Match& m, Maker& b) {
 }
 
 /// TensorFlow writes an index as a slice of length 1, and squeezes that.
-Value* squeeze_into_subscript(const Match& m, Maker& b) {
+Value* squeeze_into_subscript(const Match& m, Builder& b) {
   const std::optional<Subscript> inner = is_plain_data(*m["x"]) ? subscript_of(m.node("inner")) : std::nullopt;
   const std::optional<Ints> axes = constant_ints(m["axes"]);
   if (!inner || !axes || axes->empty() || !m["inner"]->type.shape) return nullptr;
@@ -119,13 +118,13 @@ Value* squeeze_into_subscript(const Match& m, Maker& b) {
   return indexed(m["x"], parts, m.result()->type, b);
 }
 
-Value* drop_whole_slice(const Match& m, Maker& /*b*/) {
+Value* drop_whole_slice(const Match& m, Builder& /*b*/) {
   const std::optional<Subscript> parts = subscript_of(m.root());
   return parts && parts->empty() ? m["x"] : nullptr;
 }
 
 /// Neighbouring slices of one tensor, which cover it: in order they are that tensor, and from the middle on a roll.
-Value* rejoin_slices(const Match& m, Maker& b) {
+Value* rejoin_slices(const Match& m, Builder& b) {
   const Node& concat = m.root();
   Value* x = m["x"];
   if (!is_plain_data(*x)) return nullptr;
@@ -149,7 +148,7 @@ Value* rejoin_slices(const Match& m, Maker& b) {
   return b.op(kRoll, {x}, {{"shifts", Ints{2 * first <= size ? -first : size - first}}, {"axes", Ints{axis}}}, x->type);
 }
 
-Value* merge_rolls(const Match& m, Maker& b) {
+Value* merge_rolls(const Match& m, Builder& b) {
   Attributes attributes;
   for (const std::string_view name : {"shifts", "axes"}) {
     Ints all = m.node("inner").attributes.require<Ints>(name);
@@ -160,7 +159,7 @@ Value* merge_rolls(const Match& m, Maker& b) {
   return b.op(kRoll, {m["x"]}, attributes, m["x"]->type);
 }
 
-Value* stack(const Match& m, Maker& b) {
+Value* stack(const Match& m, Builder& b) {
   const Node& concat = m.root();
   if (!is_plain_data(*m.result())) return nullptr;
   const std::int64_t rank = *m.result()->type.rank();
@@ -177,7 +176,7 @@ Value* stack(const Match& m, Maker& b) {
 }
 
 /// `x[:rows, :columns]`, with axes of size 1 where the result has them. `places` are those of rows and columns in it.
-Value* corner_of(Value* x, const std::vector<Positions>& places, const Type& type, Maker& b, const Values& ranges) {
+Value* corner_of(Value* x, const std::vector<Positions>& places, const Type& type, Builder& b, const Values& ranges) {
   const Shape& shape = *type.shape;
   Ints added = iota(std::ssize(shape));
   for (std::size_t i = 0; i < places.size(); ++i) {
@@ -195,17 +194,17 @@ Value* corner_of(Value* x, const std::vector<Positions>& places, const Type& typ
     // An index beyond the end would fail, so the slice has just this size.
     sizes[i] = places[i].count;
     axes.push_back(static_cast<std::int64_t>(i));
-    ends.push_back(sizes[i].is_static() ? b.ints({*sizes[i].value()}) : b.op("Unsqueeze", {ranges[i], b.ints({0})}));
+    ends.push_back(sizes[i].is_static() ? b.ints({*sizes[i].value()}) : b.unsqueeze(ranges[i], {0}));
   }
   if (!axes.empty()) {
-    Value* end = b.op("Concat", ends, {{"axis", std::int64_t{0}}});
+    Value* end = b.concat(ends);
     x = b.op("Slice", {x, b.ints(Ints(axes.size(), 0)), end, b.ints(axes)}, {}, Type::tensor(type.dtype, sizes));
   }
   return added.empty() ? x : b.op("Unsqueeze", {x, b.ints(added)}, {}, type);
 }
 
 /// Indexing a tensor by `arange` along each of its axes, as Hugging Face's models do with their padding mask.
-Value* index_by_positions(Value* x, const Values& indices, std::int64_t shift, const Type& type, Maker& b) {
+Value* index_by_positions(Value* x, const Values& indices, std::int64_t shift, const Type& type, Builder& b) {
   if (!is_plain_data(*x) || !type.shape || x->type.rank() != std::ssize(indices)) return nullptr;
   std::vector<Positions> places;
   Values limits;
@@ -224,7 +223,7 @@ Value* index_by_positions(Value* x, const Values& indices, std::int64_t shift, c
   return corner_of(x, places, type, b, limits);
 }
 
-Value* gather_by_positions(const Match& m, Maker& b) {
+Value* gather_by_positions(const Match& m, Builder& b) {
   const Node& list = m.node("list");
   if (m.root().attributes.integer("batch_dims", 0) != 0 || !list.output()->type.shape) return nullptr;
   const std::int64_t rank = *list.output()->type.rank();
@@ -234,7 +233,7 @@ Value* gather_by_positions(const Match& m, Maker& b) {
 }
 
 /// The TorchScript exporter indexes the flattened tensor by `row * width + column`.
-Value* gather_flat_by_positions(const Match& m, Maker& b) {
+Value* gather_flat_by_positions(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m["x"]->type.shape;
   const std::optional<Shape>& flat = m["flat"]->type.shape;
   const std::optional<Positions> columns = positions_of(*m["column"]);

@@ -35,7 +35,7 @@ std::optional<std::int64_t> trailing_axes(const Node& mean) {
   return std::ranges::is_permutation(*axes, iota(std::ssize(*axes))) ? std::optional(std::ssize(*axes)) : std::nullopt;
 }
 
-Value* bare_norm(std::string_view name, const Match& m, Maker& b) {
+Value* bare_norm(std::string_view name, const Match& m, Builder& b) {
   const std::vector<const Node*> means = m.all("ReduceMean");
   const std::optional<std::int64_t> count = trailing_axes(*means[0]);
   const auto agrees = [&](const Node* each) { return trailing_axes(*each) == count; };
@@ -46,10 +46,10 @@ Value* bare_norm(std::string_view name, const Match& m, Maker& b) {
   return b.op(name, {m["x"]}, {{"axis", -*count}, {"epsilon", epsilon}}, m["x"]->type);
 }
 
-Value* layer_norm(const Match& m, Maker& b) { return bare_norm(kLayerNorm, m, b); }
+Value* layer_norm(const Match& m, Builder& b) { return bare_norm(kLayerNorm, m, b); }
 
 /// The weight as a layer holds it, if it has one element for each position of the axes that are normalised.
-Value* fitted(Value* weight, const Node& norm, Maker& b) {
+Value* fitted(Value* weight, const Node& norm, Builder& b) {
   const std::optional<Shape>& shape = norm.input(0)->type.shape;
   const std::int64_t axis = norm.attributes.integer("axis", -1);
   if (!weight->is_weight || !weight->constant || weight->type.dtype != norm.input(0)->type.dtype) return nullptr;
@@ -63,16 +63,16 @@ Value* fitted(Value* weight, const Node& norm, Maker& b) {
   return can_reshape && element_count(wanted) == weight->constant->size() ? b.reshaped(*weight, wanted) : nullptr;
 }
 
-Value* with_weight(const Node& norm, Value* weight, Maker& b) {
+Value* with_weight(const Node& norm, Value* weight, Builder& b) {
   Value* scale = fitted(weight, norm, b);
   if (scale == nullptr) return nullptr;
   return b.op(is(&norm, kLayerNorm) ? "LayerNormalization" : "RMSNormalization", {norm.input(0), scale},
               norm.attributes);
 }
 
-Value* absorb_weight(const Match& m, Maker& b) { return with_weight(m.node("norm"), m["weight"], b); }
+Value* absorb_weight(const Match& m, Builder& b) { return with_weight(m.node("norm"), m["weight"], b); }
 
-Value* absorb_bias(const Match& m, Maker& b) {
+Value* absorb_bias(const Match& m, Builder& b) {
   const Node& norm = m.node("norm");
   if (norm.input(2) != nullptr || !norm.input(1)->is_weight) return nullptr;
   Value* bias = fitted(m["bias"], norm, b);
@@ -82,16 +82,16 @@ Value* absorb_bias(const Match& m, Maker& b) {
 
 /// For the forms that multiply by the weight before they are done normalising.
 Replacement weighted(std::string_view name) {
-  return [name](const Match& m, Maker& b) -> Value* {
+  return [name](const Match& m, Builder& b) -> Value* {
     if (!m["weight"]->is_weight) return nullptr;
     Value* y = bare_norm(name, m, b);
-    if (y != nullptr) y = b.op("Mul", {y, m["weight"]});
-    return y != nullptr && m["bias"] != nullptr ? b.op("Add", {y, m["bias"]}) : y;
+    if (y != nullptr) y = b.mul(y, m["weight"]);
+    return y != nullptr && m["bias"] != nullptr ? b.add(y, m["bias"]) : y;
   };
 }
 
 /// PyTorch's kernels compute in float32 by themselves.
-Value* drop_widening(const Match& m, Maker& b) {
+Value* drop_widening(const Match& m, Builder& b) {
   const DType dtype = m["x"]->type.dtype;
   const Node& norm = m.node("norm");
   if (!is_trainable(dtype) || m.result()->type.dtype != dtype || norm.input(0)->type.dtype != DType::Float32)
@@ -100,7 +100,7 @@ Value* drop_widening(const Match& m, Maker& b) {
 }
 
 /// PyTorch's exporters write GroupNorm as an InstanceNormalization of the groups, with made-up ones and zeros.
-Value* group_norm(const Match& m, Maker& b) {
+Value* group_norm(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m["x"]->type.shape;
   const std::optional<Shape>& grouped = m["grouped"]->type.shape;
   if (!shape || !grouped || shape->size() < 2 || grouped->size() < 3 || m.result()->type.shape != shape) return nullptr;
@@ -116,7 +116,7 @@ Value* group_norm(const Match& m, Maker& b) {
 }
 
 /// The weight as GroupNorm holds it, if the value has one element for each channel of `x`.
-Value* per_channel(Value* value, const Value& x, Maker& b) {
+Value* per_channel(Value* value, const Value& x, Builder& b) {
   const Shape& shape = *x.type.shape;
   Shape wanted(value->type.rank() == std::ssize(shape) ? shape.size() : shape.size() - 1, 1);
   wanted[wanted.size() + 1 - shape.size()] = shape[1];
@@ -128,7 +128,7 @@ Value* per_channel(Value* value, const Value& x, Maker& b) {
                                                                     : nullptr;
 }
 
-Value* absorb_channel_weights(const Match& m, Maker& b) {
+Value* absorb_channel_weights(const Match& m, Builder& b) {
   Value* weight = per_channel(m["weight"], *m["x"], b);
   Value* bias = per_channel(m["bias"], *m["x"], b);
   if (weight == nullptr || bias == nullptr) return nullptr;
@@ -139,7 +139,7 @@ Value* absorb_channel_weights(const Match& m, Maker& b) {
 
 void add_norm_rules(Rules& rules) {
   rules.add(normalized(centred()), layer_norm);
-  rules.add(normalized("x"), [](const Match& m, Maker& b) { return bare_norm(kRmsNorm, m, b); });
+  rules.add(normalized("x"), [](const Match& m, Builder& b) { return bare_norm(kRmsNorm, m, b); });
   for (const auto& [name, x] : {std::pair(kLayerNorm, centred()), std::pair(kRmsNorm, Pattern("x"))}) {
     rules.add(op("Div", {op("Mul", {x, "weight"}), deviation(x)}), weighted(name));
     rules.add(product(1, {x, inverse_deviation(x), "weight"}), weighted(name));

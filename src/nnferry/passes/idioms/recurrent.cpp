@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/passes/cleanup.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
@@ -147,7 +147,7 @@ class Stacker {
     for (const Layer& layer : stack) parts.push_back(layer.node->input(slot));
     if (std::ranges::all_of(parts, is_zero)) return nullptr;
     if (parts.size() == 1) return parts[0];
-    Value* all = b.op("Concat", parts, {{"axis", std::int64_t{0}}});
+    Value* all = b.concat(parts);
     all->type = stacked_type(parts[0]->type, stack);
     return all;
   }

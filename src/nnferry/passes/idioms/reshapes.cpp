@@ -46,7 +46,7 @@ std::optional<Ints> inserted_axes(const Shape& from, const Shape& to) {
 }
 
 /// `x` in another shape, without reading any size. Null if that cannot be written.
-Value* reshaped(Value* x, const Shape& shape, Maker& b, bool may_guess = false) {
+Value* reshaped(Value* x, const Shape& shape, Builder& b, bool may_guess = false) {
   if (!x->type.shape) return nullptr;
   if (x->type.shape == shape) return x;
   const Type type = Type::tensor(x->type.dtype, shape);
@@ -113,7 +113,7 @@ bool follows_linear_layer(const Value& x) {
 }
 
 /// Where the framework that the file came from took a 0 as 0, it is worth a premise to rule out the difference.
-Value* take_sizes_literally(const Match& m, Maker& b, bool is_from_pytorch) {
+Value* take_sizes_literally(const Match& m, Builder& b, Sizes& known, bool is_from_pytorch) {
   const std::optional<Shape> sizes = elements_of(m["sizes"]);
   const std::optional<Shape>& from = m["x"]->type.shape;
   if (!sizes || !from || sizes == m.result()->type.shape || !is_data(*m["x"])) return nullptr;
@@ -121,18 +121,18 @@ Value* take_sizes_literally(const Match& m, Maker& b, bool is_from_pytorch) {
   if (!std::ranges::all_of(*sizes, is_size) || nnferry::product(*sizes) != nnferry::product(*from)) return nullptr;
   const std::optional<std::vector<Shape>> zeros = zeros_that_copy(*from, *sizes);
   if (!zeros || (!zeros->empty() && !is_from_pytorch && !follows_linear_layer(*m["x"]))) return nullptr;
-  if (!b.sizes().rule_out_zeros(*zeros)) return nullptr;
+  if (!known.rule_out_zeros(*zeros)) return nullptr;
   return b.op("Reshape", {m["x"], m["sizes"]}, {{"allowzero", std::int64_t{1}}},
               Type::tensor(m["x"]->type.dtype, sizes));
 }
 
-Value* drop_size_arithmetic(const Match& m, Maker& b) {
+Value* drop_size_arithmetic(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m.result()->type.shape;
   return shape && !m["sizes"]->constant && is_data(*m["x"]) ? reshaped(m["x"], *shape, b, guesses(m.root())) : nullptr;
 }
 
 /// A reshape of another module stays in it.
-Value* merge_reshapes(const Match& m, Maker& b) {
+Value* merge_reshapes(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m.result()->type.shape;
   if (!shape || m["x"]->elements || m.result()->elements || m["x"]->constant) return nullptr;
   if (m["x"]->type.shape == shape) return m["x"];
@@ -144,7 +144,7 @@ Value* merge_reshapes(const Match& m, Maker& b) {
 }
 
 /// Exporters flatten the rows for a linear layer, which takes any rank here.
-Value* unflatten_linear(const Match& m, Maker& b) {
+Value* unflatten_linear(const Match& m, Builder& b) {
   const Node& layer = m.node("layer");
   const std::optional<Shape>& shape = m.result()->type.shape;
   const std::optional<Shape>& rows = layer.input(0)->type.shape;
@@ -165,14 +165,14 @@ Value* unflatten_linear(const Match& m, Maker& b) {
   const Type type = Type::tensor(m.result()->type.dtype, lead);
   lead.back() = rows->back();
   Values inputs = layer.inputs();
-  Maker outer = b.as(m["x"]->producer() != nullptr ? *m["x"]->producer() : m.root());
+  Builder outer = b.as(m["x"]->producer() != nullptr ? *m["x"]->producer() : m.root());
   inputs[0] = reshaped(m["x"], lead, outer);
   if (inputs[0] == nullptr) return nullptr;
   return reshaped(b.as(layer).op(layer.op, inputs, layer.attributes, type), *shape, b);
 }
 
 /// The dynamo exporter merges the leading axes to swap the last two.
-Value* transpose_matrices(const Match& m, Maker& b) {
+Value* transpose_matrices(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m["x"]->type.shape;
   if (!shape || shape->size() < 3 || m["merged"]->type.rank() != 3) return nullptr;
   Shape swapped = *shape;
@@ -207,11 +207,11 @@ std::optional<AxisRun> merged_axes(const Shape& from, const Shape& to) {
   return std::nullopt;
 }
 
-void add_reshape_rules(Rules& rules, bool is_from_pytorch) {
+void add_reshape_rules(Rules& rules, Sizes& sizes, bool is_from_pytorch) {
   const Pattern turned = op("Transpose", {op("Reshape", {"x"}).as("merged")}).as("turned");
   rules.add(op("Reshape", {turned, "sizes"}), transpose_matrices);
   rules.add(op("Reshape", {"x", "sizes"}),
-            [=](const Match& m, Maker& b) { return take_sizes_literally(m, b, is_from_pytorch); });
+            [=, &sizes](const Match& m, Builder& b) { return take_sizes_literally(m, b, sizes, is_from_pytorch); });
 
   const Pattern rows = either({shared("Reshape", {"x"}), shared("Flatten", {"x"})});
   rules.add(op("Reshape", {either({op("Gemm", {rows}), op("MatMul", {rows})}).as("layer")}), unflatten_linear);

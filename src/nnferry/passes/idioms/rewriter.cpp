@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "nnferry/graph/builder.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/passes/cleanup.h"
 #include "nnferry/passes/fold.h"
@@ -21,35 +20,6 @@ bool try_fold(Node& node) {
 
 }  // namespace
 
-Maker Maker::as(const Node& node) const {
-  Maker other = *this;
-  other.origin_ = node.origin;
-  return other;
-}
-
-Value* Maker::op(std::string_view name, Values inputs, Attributes attributes) {
-  Value* result = Builder(before_->graph(), before_, origin_).op(name, std::move(inputs), std::move(attributes));
-  sizes_->infer(*result->producer());
-  if (result->type.kind == Type::Kind::Unknown) fail("{} does not fit its inputs", name);
-  return result;
-}
-
-Value* Maker::op(std::string_view name, Values inputs, Attributes attributes, Type type) {
-  Value* result = Builder(before_->graph(), before_, origin_).op(name, std::move(inputs), std::move(attributes));
-  result->type = std::move(type);
-  return result;
-}
-
-Value* Maker::ints(const Ints& values) { return Builder(*before_).ints(values); }
-Value* Maker::scalar(DType dtype, double value) { return Builder(*before_).scalar(dtype, value); }
-
-Value* Maker::reshaped(const Value& constant, Ints dims) {
-  Value* value = before_->graph().add_constant(constant.constant->reshaped(std::move(dims)), constant.name);
-  value->role = constant.role;
-  value->is_weight = constant.is_weight;
-  return value;
-}
-
 void Rules::add(const Pattern& pattern, const Replacement& replacement) {
   for (const std::string_view root : pattern.roots()) rules_[root].push_back({pattern, replacement});
 }
@@ -63,9 +33,9 @@ Value* Rules::replacement_for(Node& node, Sizes& sizes) const {
   for (const Rule& rule : rules->second) {
     const auto replace = [&] {
       if (!match.is_sealed()) return false;
-      Maker maker(node, sizes);
+      Builder b(node, &sizes);
       try {
-        result = rule.replacement(match, maker);
+        result = rule.replacement(match, b);
       } catch (const Error&) {
         result = nullptr;  // It stands in a branch that is meant for other shapes.
       }

@@ -1,44 +1,19 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
-#include "nnferry/graph/graph.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/passes/idioms/pattern.h"
 
 namespace nnferry::idioms {
 
 class Sizes;
 
-/// Builds nodes at one place, and types each at once.
-class Maker {
- public:
-  /// Builds just before `node`, and gives the new nodes its origin.
-  Maker(Node& node, Sizes& sizes) : before_(&node), origin_(node.origin), sizes_(&sizes) {}
-
-  /// Builds at the same place, with the origin of another node.
-  [[nodiscard]] Maker as(const Node& node) const;
-
-  Value* op(std::string_view name, Values inputs, Attributes attributes = {});
-  /// For an internal operator, or where more is known than inference can tell.
-  Value* op(std::string_view name, Values inputs, Attributes attributes, Type type);
-  Value* ints(const Ints& values);
-  Value* scalar(DType dtype, double value);
-  /// The same constant with other dims, and all else that is known of it.
-  Value* reshaped(const Value& constant, Ints dims);
-  [[nodiscard]] Sizes& sizes() const { return *sizes_; }
-
- private:
-  Node* before_;
-  std::shared_ptr<const Origin> origin_;
-  Sizes* sizes_;
-};
-
 /// Computes the result of a match anew, or gives null to leave it. What it built by then is removed.
-using Replacement = std::function<Value*(const Match&, Maker&)>;
+using Replacement = std::function<Value*(const Match&, Builder&)>;
 
 /// Rewrites, tried in the order in which they were added. Each must leave the graph simpler, so that they end.
 class Rules {

@@ -26,7 +26,7 @@ std::optional<Ints> spatial_zeros(const Node& pad) {
   return found;
 }
 
-Value* absorb_padding(const Match& m, Maker& b) {
+Value* absorb_padding(const Match& m, Builder& b) {
   const Node& window = m.root();
   std::optional<Ints> pads = spatial_zeros(m.node("padded"));
   Attributes attributes = window.attributes;
@@ -54,7 +54,7 @@ Value* absorb_padding(const Match& m, Maker& b) {
   return b.op(window.op, inputs, attributes, m.result()->type);
 }
 
-Value* pixel_shuffle(const Match& m, Maker& b) {
+Value* pixel_shuffle(const Match& m, Builder& b) {
   const std::optional<Shape>& from = m["x"]->type.shape;
   const std::optional<Shape>& to = m.result()->type.shape;
   if (m["x"]->type.rank() != 4 || m["blocks"]->type.rank() != 6 || !is_trainable(m["x"]->type.dtype)) return nullptr;

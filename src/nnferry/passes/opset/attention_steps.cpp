@@ -1,4 +1,4 @@
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/passes/opset/steps.h"
 
 namespace nnferry::opset {
@@ -15,7 +15,7 @@ void attention_24(Node& node) {
   if (mask->type.shape && mask->type.shape->back().value().value_or(1) != 1) return;
   Builder b(node);
   Value* count = sequence_length(b, &node.required_input(1));
-  if (node.input(4) != nullptr) count = b.op("Add", {sequence_length(b, node.input(4)), count});
+  if (node.input(4) != nullptr) count = b.add(sequence_length(b, node.input(4)), count);
   node.set_input(3, b.op("Expand", {mask, count}));
 }
 

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <limits>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/passes/opset/steps.h"
 
 namespace nnferry::opset {

@@ -33,7 +33,7 @@ bool is_wide_integer(DType dtype) { return is_integer(dtype) && bit_width(dtype)
 Value* extreme_by_where(Builder& b, Node& node, Value* best) {
   for (std::size_t slot = 1; slot < node.inputs().size(); ++slot) {
     Value* other = node.input(slot);
-    best = b.op("Where", {b.op(node.is("Max") ? "Greater" : "Less", {other, best}), other, best});
+    best = b.where(b.op(node.is("Max") ? "Greater" : "Less", {other, best}), other, best);
   }
   return best;
 }
@@ -64,10 +64,10 @@ void variadic_8(Node& node) {
   if (node.inputs().size() == 1 || std::ranges::all_of(node.inputs(), is_full)) return;
   Builder b(node);
   Value* sum = &node.required_input(0);
-  for (std::size_t slot = 1; slot < node.inputs().size(); ++slot) sum = b.op("Add", {sum, node.input(slot)});
+  for (std::size_t slot = 1; slot < node.inputs().size(); ++slot) sum = b.add(sum, node.input(slot));
   if (node.is("Sum")) return replace_node(node, {sum});
   if (node.is("Mean"))
-    return replace_node(node, {b.op("Div", {sum, b.scalar_like(sum, static_cast<double>(node.inputs().size()))})});
+    return replace_node(node, {b.div(sum, b.scalar_like(sum, static_cast<double>(node.inputs().size())))});
   Value* shape = b.op("Shape", {sum});
   for (std::size_t slot = 0; slot < node.inputs().size(); ++slot)
     node.set_input(slot, b.op("Expand", {node.input(slot), shape}));
@@ -83,9 +83,9 @@ void pow_12(Node& node) {
   Builder before(node);
   if (base == DType::Int64) return;  // No float holds every result, so it is up to the casts.
   if (is_known && is_float(base) && Tensor::from_floats(base, {}, {number}).floats().front() == number)
-    return node.set_input(1, cast(before, exponent, base));
-  node.set_inputs({cast(before, node.input(0), DType::Float64), cast(before, exponent, DType::Float64)});
-  postprocess(node, 0, [&](Builder& b, Value* power) { return cast(b, power, base); });
+    return node.set_input(1, before.cast(exponent, base));
+  node.set_inputs({before.cast(node.input(0), DType::Float64), before.cast(exponent, DType::Float64)});
+  postprocess(node, 0, [&](Builder& b, Value* power) { return b.cast(power, base); });
 }
 
 Value* equal_floats(Builder& b, Node& node, Value* x) {
@@ -102,9 +102,9 @@ void bit_shift_28(Node& node) {
   if (!is_unsigned(dtype) || (amounts && std::ranges::all_of(*amounts, is_inside))) return;
   Builder before(node);
   Value* width = before.scalar(DType::Float32, bit_width(dtype));
-  Value* keep = cast(before, before.op("Less", {cast(before, node.input(1), DType::Float32), width}), dtype);
-  node.set_input(1, before.op("Mul", {node.input(1), keep}));
-  postprocess(node, 0, [&](Builder& b, Value* shifted) { return b.op("Mul", {shifted, keep}); });
+  Value* keep = before.cast(before.op("Less", {before.cast(node.input(1), DType::Float32), width}), dtype);
+  node.set_input(1, before.mul(node.input(1), keep));
+  postprocess(node, 0, [&](Builder& b, Value* shifted) { return b.mul(shifted, keep); });
 }
 
 /// Gives a remainder that has the dividend's sign the divisor's.
@@ -114,7 +114,7 @@ Value* with_divisors_sign(Builder& b, Value* rest, Value* divisor) {
     return b.op("And", {b.op("Less", {low, zero}), b.op("Greater", {high, zero})});
   };
   Value* is_opposite = b.op("Or", {opposes(rest, divisor), opposes(divisor, rest)});
-  return b.op("Where", {is_opposite, b.op("Add", {rest, divisor}), rest});
+  return b.where(is_opposite, b.add(rest, divisor), rest);
 }
 
 void mod_28(Node& node) {
@@ -123,15 +123,15 @@ void mod_28(Node& node) {
   postprocess(node, 0, [&](Builder& b, Value* rest) {
     Value* divisor = node.input(1);
     Value* zero = b.scalar_like(divisor, 0);
-    Value* signed_zero = b.op("Mul", {b.op("Sign", {divisor}), zero});
-    return b.op("Where", {b.op("Equal", {rest, zero}), signed_zero, with_divisors_sign(b, rest, divisor)});
+    Value* signed_zero = b.mul(b.op("Sign", {divisor}), zero);
+    return b.where(b.op("Equal", {rest, zero}), signed_zero, with_divisors_sign(b, rest, divisor));
   });
 }
 
 Value* mod(Builder& b, Node& node, Value* x) {
   if (!is_integer(dtype_of(x))) fail("before opset 10, there is no exact remainder of floats");
   Value* y = node.input(1);
-  Value* rest = b.op("Sub", {x, b.op("Mul", {b.op("Div", {x, y}), y})});
+  Value* rest = b.sub(x, b.mul(b.div(x, y), y));
   return node.attributes.integer("fmod", 0) != 0 || is_unsigned(x->type.dtype) ? rest : with_divisors_sign(b, rest, y);
 }
 
@@ -146,7 +146,7 @@ Value* is_inf(Builder& b, Node& node, Value* x) {
     if (node.attributes.integer(detects, 1) == 0) return std::numeric_limits<double>::infinity();
     return is_double ? std::numeric_limits<double>::max() : double{std::numeric_limits<float>::max()};
   };
-  x = cast(b, x, dtype);
+  x = b.cast(x, dtype);
   return b.op("Or", {b.op("Greater", {x, b.scalar(dtype, bound("detect_positive"))}),
                      b.op("Less", {x, b.scalar(dtype, -bound("detect_negative"))})});
 }
@@ -155,58 +155,58 @@ Value* round_to_even(Builder& b, Node& /*node*/, Value* x) {
   Value* half = b.scalar_like(x, 0.5);
   Value* size = b.op("Abs", {x});
   Value* floor = b.op("Floor", {size});
-  Value* rest = b.op("Sub", {size, floor});
-  Value* halved = b.op("Mul", {floor, half});
+  Value* rest = b.sub(size, floor);
+  Value* halved = b.mul(floor, half);
   Value* is_odd = b.op("Greater", {halved, b.op("Floor", {halved})});
   Value* is_tie_or_more = b.op("Not", {b.op("Less", {rest, half})});
   Value* goes_up = b.op("Or", {b.op("Greater", {rest, half}), b.op("And", {is_odd, is_tie_or_more})});
   Value* is_negative = b.op("CastLike", {b.op("Less", {x, b.scalar_like(x, 0)}), x});
-  Value* sign = b.op("Sub", {b.scalar_like(x, 1), b.op("Add", {is_negative, is_negative})});
-  return b.op("Mul", {b.op("Add", {floor, b.op("CastLike", {goes_up, x})}), sign});
+  Value* sign = b.sub(b.scalar_like(x, 1), b.add(is_negative, is_negative));
+  return b.mul(b.add(floor, b.op("CastLike", {goes_up, x})), sign);
 }
 
 /// Runs a formula that needs the digits of float32.
 template <Formula kFormula>
 Value* in_single_precision(Builder& b, Node& node, Value* x) {
   const DType dtype = dtype_of(x);
-  return cast(b, kFormula(b, node, bit_width(dtype) < 32 ? cast(b, x, DType::Float32) : x), dtype);
+  return b.cast(kFormula(b, node, bit_width(dtype) < 32 ? b.cast(x, DType::Float32) : x), dtype);
 }
 
 /// Dividing by what was really added to one cancels the rounding of that sum.
 Value* log1p(Builder& b, Node& /*node*/, Value* x) {
   Value* one = b.scalar_like(x, 1);
-  Value* sum = b.op("Add", {x, one});
+  Value* sum = b.add(x, one);
   Value* log = b.op("Log", {sum});
-  Value* corrected = b.op("Mul", {log, b.op("Div", {x, b.op("Sub", {sum, one})})});
-  return b.op("Where", {b.op("Equal", {sum, one}), x, b.op("Where", {b.op("Greater", {x, one}), log, corrected})});
+  Value* corrected = b.mul(log, b.div(x, b.sub(sum, one)));
+  return b.where(b.op("Equal", {sum, one}), x, b.where(b.op("Greater", {x, one}), log, corrected));
 }
 
 /// Near zero, it is tanh(x/2) (exp(x) + 1), in which nothing cancels.
 Value* expm1(Builder& b, Node& /*node*/, Value* x) {
   Value* one = b.scalar_like(x, 1);
   Value* exp = b.op("Exp", {x});
-  Value* tanh = b.op("Tanh", {b.op("Mul", {x, b.scalar_like(x, 0.5)})});
+  Value* tanh = b.op("Tanh", {b.mul(x, b.scalar_like(x, 0.5))});
   Value* size = b.op("Abs", {x});
   Value* is_tiny = b.op("Less", {size, b.scalar_like(x, 1e-17)});
-  Value* near_zero = b.op("Where", {is_tiny, x, b.op("Mul", {tanh, b.op("Add", {exp, one})})});
-  return b.op("Where", {b.op("Less", {size, one}), near_zero, b.op("Sub", {exp, one})});
+  Value* near_zero = b.where(is_tiny, x, b.mul(tanh, b.add(exp, one)));
+  return b.where(b.op("Less", {size, one}), near_zero, b.sub(exp, one));
 }
 
-Value* mish(Builder& b, Node& /*node*/, Value* x) { return b.op("Mul", {x, b.op("Tanh", {b.op("Softplus", {x})})}); }
+Value* mish(Builder& b, Node& /*node*/, Value* x) { return b.mul(x, b.op("Tanh", {b.op("Softplus", {x})})); }
 
 Value* celu(Builder& b, Node& node, Value* x) {
   Value* alpha = b.scalar_like(x, node.attributes.real("alpha", 1));
-  return b.op("Mul", {b.op("Elu", {b.op("Div", {x, alpha})}), alpha});
+  return b.mul(b.op("Elu", {b.div(x, alpha)}), alpha);
 }
 
 /// The function body gives 1 with the probability of 0.
 Value* bernoulli(Builder& b, Node& node, Value* x) {
   const DType dtype = dtype_of(x);
-  Value* chance = dtype == DType::Float64 ? x : cast(b, x, DType::Float32);
+  Value* chance = dtype == DType::Float64 ? x : b.cast(x, DType::Float32);
   Attributes seed;
   if (const std::optional<double> given = node.attributes.get<double>("seed")) seed.set("seed", *given);
   Value* hit = b.op("Less", {b.op("RandomUniformLike", {chance}, std::move(seed)), chance});
-  return cast(b, hit, dtype_from_code(node.attributes.integer("dtype", static_cast<std::int64_t>(dtype))));
+  return b.cast(hit, dtype_from_code(node.attributes.integer("dtype", static_cast<std::int64_t>(dtype))));
 }
 
 /// The function body subtracts the squared mean from the mean square, which loses the variance of offset data.
@@ -218,21 +218,21 @@ void layer_normalization(Node& node) {
   for (std::int64_t& each : axes) each -= std::ssize(axes);
   const DType stash = dtype_from_code(node.attributes.integer("stash_type", 1));
   const DType dtype = dtype_of(x) == DType::Float64 ? DType::Float64 : DType::Float32;
-  Value* wide = cast(b, x, dtype);
+  Value* wide = b.cast(x, dtype);
   Value* mean = b.op("ReduceMean", {wide, b.ints(axes)});
-  Value* centred = b.op("Sub", {wide, mean});
-  Value* variance = b.op("ReduceMean", {b.op("Mul", {centred, centred}), b.ints(axes)});
-  Value* deviation = b.op("Sqrt", {b.op("Add", {variance, b.scalar(dtype, node.attributes.real("epsilon", 1e-5F))})});
-  Value* y = b.op("Mul", {cast(b, b.op("Div", {centred, deviation}), x->type.dtype), &node.required_input(1)});
-  if (node.input(2) != nullptr) y = b.op("Add", {y, node.input(2)});
-  replace_node(node, {y, is_used(node.output(1)) ? cast(b, mean, stash) : nullptr,
-                      is_used(node.output(2)) ? cast(b, b.op("Reciprocal", {deviation}), stash) : nullptr});
+  Value* centred = b.sub(wide, mean);
+  Value* variance = b.op("ReduceMean", {b.mul(centred, centred), b.ints(axes)});
+  Value* deviation = b.op("Sqrt", {b.add(variance, b.scalar(dtype, node.attributes.real("epsilon", 1e-5F)))});
+  Value* y = b.mul(b.cast(b.div(centred, deviation), x->type.dtype), &node.required_input(1));
+  if (node.input(2) != nullptr) y = b.add(y, node.input(2));
+  replace_node(node, {y, is_used(node.output(1)) ? b.cast(mean, stash) : nullptr,
+                      is_used(node.output(2)) ? b.cast(b.op("Reciprocal", {deviation}), stash) : nullptr});
 }
 
 /// What is left of a reduction over no axes.
 Value* without_reducing(Builder& b, Node& node, Value* x) {
   if (node.is("ReduceL1") || node.is("ReduceL2")) return b.op("Abs", {x});
-  if (node.is("ReduceSumSquare")) return b.op("Mul", {x, x});
+  if (node.is("ReduceSumSquare")) return b.mul(x, x);
   return b.op(node.is("ReduceLogSum") ? "Log" : "Identity", {x});
 }
 
@@ -251,9 +251,7 @@ void arg_extreme_12(Node& node) {
   const std::int64_t axis = node.attributes.integer("axis", 0);
   Value* end = before.ints({std::numeric_limits<std::int64_t>::min()});
   node.set_input(0, before.op("Slice", {x, before.ints({-1}), end, before.ints({axis}), before.ints({-1})}));
-  postprocess(node, 0, [&](Builder& b, Value* index) {
-    return b.op("Sub", {b.op("Sub", {size_of(b, x, axis), int_scalar(b, 1)}), index});
-  });
+  postprocess(node, 0, [&](Builder& b, Value* index) { return b.sub(b.sub(b.size(x, axis), b.integer(1)), index); });
 }
 
 }  // namespace

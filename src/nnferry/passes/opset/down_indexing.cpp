@@ -30,6 +30,20 @@ std::int64_t known_length(const Value& list) {
   return element_count(*dims);
 }
 
+/// 0, 1, ... for each position of `axis`, lined up with that axis in a tensor of `rank`.
+Value* positions(Builder& b, Value* x, std::int64_t axis, std::int64_t rank) {
+  return b.along_axis(b.range(b.size(x, axis)), axis, rank);
+}
+
+/// The indices as int64, with the scalar `size` added to the negative ones.
+Value* from_front(Builder& b, Value* indices, Value* size) {
+  Value* whole = b.cast(indices, DType::Int64);
+  if (is_never_negative(indices)) return whole;
+  // Every opset compares floats, and rounding keeps the sign.
+  Value* is_negative = b.op("Less", {b.cast(whole, DType::Float32), b.scalar(DType::Float32, 0)});
+  return b.add(whole, b.mul(b.cast(is_negative, DType::Int64), size));
+}
+
 Value* as_list(Builder& b, Value* scalar) { return b.op("Reshape", {scalar, b.ints({1})}); }
 
 void positive_axes(Node& node) {
@@ -45,19 +59,19 @@ void positive_axes(Node& node) {
 
 void positive_indices(Node& node) {
   if (!node.is("Gather")) positive_axes(node);
-  if (is_never_negative(node.required_input(1))) return;
+  if (is_never_negative(&node.required_input(1))) return;
   Builder b(node);
-  node.set_input(1, from_front(b, node.input(1), size_of(b, node.input(0), node.attributes.integer("axis", 0))));
+  node.set_input(1, from_front(b, node.input(1), b.size(node.input(0), node.attributes.integer("axis", 0))));
 }
 
 void one_hot_11(Node& node) {
   positive_axes(node);
   Builder b(node);
-  Value* depth = b.op("Reshape", {cast(b, &node.required_input(1), DType::Int64), b.ints({})});
-  if (is_never_negative(node.required_input(0))) return;
+  Value* depth = b.op("Reshape", {b.cast(&node.required_input(1), DType::Int64), b.ints({})});
+  if (is_never_negative(&node.required_input(0))) return;
   // What is still negative gets no position, and nor does the depth itself.
   Value* indices = from_front(b, node.input(0), depth);
-  node.set_input(0, b.op("Where", {b.op("Less", {indices, int_scalar(b, 0)}), depth, indices}));
+  node.set_input(0, b.where(b.op("Less", {indices, b.integer(0)}), depth, indices));
 }
 
 void scan_11(Node& node) {
@@ -121,8 +135,8 @@ void reshape_14(Node& node) {
   Value* shape = &node.required_input(1);
   Value* rest = b.op("Slice", {shape, b.ints({1}), b.ints({limits::kRank})});
   Value* ones = b.op("ConstantOfShape", {b.op("Shape", {rest})}, {{"value", Tensor::of({1})}});
-  Value* column = b.op("Reshape", {node.input(0), concat(b, {b.ints({-1}), ones})});
-  node.set_input(0, b.op("Expand", {column, cast(b, cast(b, shape, DType::Bool), DType::Int64)}));
+  Value* column = b.op("Reshape", {node.input(0), b.concat({b.ints({-1}), ones})});
+  node.set_input(0, b.op("Expand", {column, b.cast(b.cast(shape, DType::Bool), DType::Int64)}));
 }
 
 void shape_15(Node& node) {
@@ -141,11 +155,11 @@ void split_18(Node& node) {
   const std::optional<Shape>& shape = node.required_input(0).type.shape;
   if (shape && (*shape)[normalize_axis(axis, std::ssize(*shape))].divided_by(count)) return;
   Builder b(node);
-  Value* size = as_list(b, size_of(b, node.input(0), axis));
-  Value* chunk = b.op("Div", {b.op("Add", {size, b.ints({count - 1})}), b.ints({count})});
+  Value* size = as_list(b, b.size(node.input(0), axis));
+  Value* chunk = b.div(b.add(size, b.ints({count - 1})), b.ints({count}));
   Values sizes(node.outputs().size() - 1, chunk);
-  sizes.push_back(b.op("Sub", {size, b.op("Mul", {chunk, b.ints({count - 1})})}));
-  node.set_input(1, concat(b, sizes));
+  sizes.push_back(b.sub(size, b.mul(chunk, b.ints({count - 1}))));
+  node.set_input(1, b.concat(sizes));
 }
 
 void split_13(Node& node) {
@@ -157,7 +171,7 @@ void split_13(Node& node) {
   Builder b(node);
   Values parts;
   for (Value* start = b.ints({0}); parts.size() < node.outputs().size();) {
-    Value* end = b.op("Add", {start, b.op("Gather", {node.input(1), b.ints({std::ssize(parts)})})});
+    Value* end = b.add(start, b.op("Gather", {node.input(1), b.ints({std::ssize(parts)})}));
     parts.push_back(b.op("Slice", {node.input(0), start, end, b.ints({node.attributes.integer("axis", 0)})}));
     start = end;
   }
@@ -165,21 +179,21 @@ void split_13(Node& node) {
 }
 
 void slice_11(Node& node) {
-  if (node.input(3) == nullptr || is_never_negative(*node.input(3))) return;
+  if (node.input(3) == nullptr || is_never_negative(node.input(3))) return;
   Builder b(node);
   Value* rank = b.op("Size", {b.op("Shape", {node.input(0)})});
-  node.set_input(3, cast(b, from_front(b, node.input(3), rank), dtype_of(node.input(3))));
+  node.set_input(3, b.cast(from_front(b, node.input(3), rank), dtype_of(node.input(3))));
 }
 
 /// The positions that a Slice takes of the axis that its `index`th bounds are for.
 Value* sliced_positions(Builder& b, const Node& node, std::int64_t index, std::int64_t axis, std::int64_t step) {
-  Value* size = size_of(b, node.input(0), axis);
+  Value* size = b.size(node.input(0), axis);
   const auto bound = [&](std::size_t slot, std::int64_t lowest) {
-    Value* given = from_front(b, b.op("Gather", {node.input(slot), int_scalar(b, index)}), size);
-    Value* highest = step > 0 ? size : b.op("Sub", {size, int_scalar(b, 1)});
-    return b.op("Min", {b.op("Max", {given, int_scalar(b, lowest)}), highest});
+    Value* given = from_front(b, b.op("Gather", {node.input(slot), b.integer(index)}), size);
+    Value* highest = step > 0 ? size : b.sub(size, b.integer(1));
+    return b.op("Min", {b.op("Max", {given, b.integer(lowest)}), highest});
   };
-  return b.op("Range", {bound(1, 0), bound(2, step > 0 ? 0 : -1), int_scalar(b, step)});
+  return b.op("Range", {bound(1, 0), bound(2, step > 0 ? 0 : -1), b.integer(step)});
 }
 
 void slice_10(Node& node) {
@@ -206,12 +220,12 @@ void pad_19(Node& node) {
   const Ints axes = node.input(3) != nullptr ? known_ints(node, 3, "axes") : iota(rank_of(x));
   const std::optional<Ints> pads = constant_ints(node.input(1));
   Builder b(node);
-  const auto pad = [&](std::int64_t index) { return b.op("Gather", {node.input(1), int_scalar(b, index)}); };
-  if (!is_never_negative(node.required_input(1))) fail("before opset 19, wrapping needs pads that are never negative");
+  const auto pad = [&](std::int64_t index) { return b.op("Gather", {node.input(1), b.integer(index)}); };
+  if (!is_never_negative(&node.required_input(1))) fail("before opset 19, wrapping needs pads that are never negative");
   for (std::int64_t i = 0, count = std::ssize(axes); i < count; ++i) {
     if (pads && std::ssize(*pads) == 2 * count && (*pads)[i] == 0 && (*pads)[i + count] == 0) continue;
-    Value* size = size_of(b, node.input(0), axes[i]);
-    Value* range = b.op("Range", {b.op("Neg", {pad(i)}), b.op("Add", {size, pad(i + count)}), int_scalar(b, 1)});
+    Value* size = b.size(node.input(0), axes[i]);
+    Value* range = b.op("Range", {b.op("Neg", {pad(i)}), b.add(size, pad(i + count)), b.integer(1)});
     x = b.op("Gather", {x, b.op("Mod", {range, size})}, {{"axis", axes[i]}});
   }
   replace_node(node, {x});
@@ -228,7 +242,7 @@ void pad_18(Node& node) {
     sources[normalize_axis(axes[i], rank) + rank] = i + count;
   }
   Builder b(node);
-  Value* pads = b.op("Gather", {concat(b, {node.input(1), b.ints({0})}), b.ints(sources)});
+  Value* pads = b.op("Gather", {b.concat({node.input(1), b.ints({0})}), b.ints(sources)});
   node.set_inputs({node.input(0), pads, node.input(2)});
 }
 
@@ -254,14 +268,14 @@ void gather_nd(Node& node) {
   if (batch < 0 || *length < 1 || batch > rank_of(x) - *length) fail("its indices do not fit its data");
   Value* index = nullptr;
   for (std::int64_t axis = 0; axis < batch + *length; ++axis) {
-    Value* size = size_of(b, x, axis);
+    Value* size = b.size(x, axis);
     Value* own = axis < batch
                      ? positions(b, x, axis, last)
-                     : from_front(b, b.op("Gather", {tuples, int_scalar(b, axis - batch)}, {{"axis", last}}), size);
-    index = index == nullptr ? own : b.op("Add", {b.op("Mul", {index, size}), own});
+                     : from_front(b, b.op("Gather", {tuples, b.integer(axis - batch)}, {{"axis", last}}), size);
+    index = index == nullptr ? own : b.add(b.mul(index, size), own);
   }
   Value* rows = b.op("Gather", {b.op("Flatten", {x}, {{"axis", batch + *length}}), index});
-  Value* shape = concat(b, {b.op("Shape", {index}), b.op("Shape", {x}, {{"start", batch + *length}})});
+  Value* shape = b.concat({b.op("Shape", {index}), b.op("Shape", {x}, {{"start", batch + *length}})});
   replace_node(node, {b.op("Reshape", {rows, shape}, {{"allowzero", 1}})});
 }
 
@@ -273,9 +287,9 @@ void gather_elements(Node& node) {
   const std::int64_t gathered = normalize_axis(node.attributes.integer("axis", 0), rank);
   Value* index = nullptr;
   for (std::int64_t axis = 0; axis < rank; ++axis) {
-    Value* size = size_of(b, x, axis);
+    Value* size = b.size(x, axis);
     Value* own = axis == gathered ? from_front(b, indices, size) : positions(b, indices, axis, rank);
-    index = index == nullptr ? own : b.op("Add", {b.op("Mul", {index, size}), own});
+    index = index == nullptr ? own : b.add(b.mul(index, size), own);
   }
   replace_node(node, {b.op("Gather", {b.op("Reshape", {x, b.ints({-1})}), index})});
 }
@@ -287,44 +301,44 @@ void scatter_elements_11(Node& node) {
 
 Value* range_length(Builder& b, Value* start, Value* limit, Value* step, bool is_whole) {
   if (!is_whole) {  // In float64, as ONNX Runtime counts.
-    for (Value** each : {&start, &limit, &step}) *each = cast(b, *each, DType::Float64);
+    for (Value** each : {&start, &limit, &step}) *each = b.cast(*each, DType::Float64);
   }
-  Value* distance = b.op("Sub", {limit, start});
-  if (!is_whole) return cast(b, b.op("Ceil", {b.op("Div", {distance, step})}), DType::Int64);
-  Value* slack = b.op("Sub", {step, b.op("Div", {step, b.op("Abs", {step})})});
-  return b.op("Div", {b.op("Add", {distance, slack}), step});
+  Value* distance = b.sub(limit, start);
+  if (!is_whole) return b.cast(b.op("Ceil", {b.div(distance, step)}), DType::Int64);
+  Value* slack = b.sub(step, b.div(step, b.op("Abs", {step})));
+  return b.div(b.add(distance, slack), step);
 }
 
 void range(Node& node) {
   Builder b(node);
   const DType dtype = dtype_of(&node.required_input(0));
   const DType wide = is_integer(dtype) ? DType::Int64 : (dtype == DType::Float64 ? dtype : DType::Float32);
-  const auto operand = [&](std::size_t slot) { return b.op("Reshape", {cast(b, node.input(slot), wide), b.ints({})}); };
+  const auto operand = [&](std::size_t slot) { return b.op("Reshape", {b.cast(node.input(slot), wide), b.ints({})}); };
   Value* start = operand(0);
   Value* step = operand(2);
   Value* counter = nullptr;
   if (const std::optional<Ints> dims = small_dims(node.output(), kStoredIndices)) {
     counter = b.ints(iota(element_count(*dims)));
   } else {
-    Value* length = b.op("Max", {range_length(b, start, operand(1), step, is_integer(dtype)), int_scalar(b, 0)});
+    Value* length = b.op("Max", {range_length(b, start, operand(1), step, is_integer(dtype)), b.integer(0)});
     Value* ones = b.op("ConstantOfShape", {as_list(b, length)}, {{"value", Tensor::from_ints(DType::Bool, {1}, {1})}});
-    counter = b.op("Squeeze", {b.op("NonZero", {ones}), b.ints({0})});
+    counter = b.squeeze(b.op("NonZero", {ones}), {0});
   }
-  Value* result = cast(b, counter, wide);
-  if (constant_ints(node.input(2)) != Ints{1}) result = b.op("Mul", {result, step});
-  if (constant_ints(node.input(0)) != Ints{0}) result = b.op("Add", {result, start});
-  replace_node(node, {cast(b, result, dtype)});
+  Value* result = b.cast(counter, wide);
+  if (constant_ints(node.input(2)) != Ints{1}) result = b.mul(result, step);
+  if (constant_ints(node.input(0)) != Ints{0}) result = b.add(result, start);
+  replace_node(node, {b.cast(result, dtype)});
 }
 
 void trilu(Node& node) {
   Builder b(node);
   Value* x = &node.required_input(0);
   Value* rows = positions(b, x, -2, 2);
-  if (node.input(1) != nullptr) rows = b.op("Add", {rows, b.op("Reshape", {node.input(1), b.ints({})})});
+  if (node.input(1) != nullptr) rows = b.add(rows, b.op("Reshape", {node.input(1), b.ints({})}));
   const bool is_upper = node.attributes.integer("upper", 1) != 0;
   Value* is_cleared = b.op(is_upper ? "Less" : "Greater", {positions(b, x, -1, 2), rows});
   if (dtype_of(x) == DType::Bool) return replace_node(node, {b.op("And", {b.op("Not", {is_cleared}), x})});
-  replace_node(node, {b.op("Where", {is_cleared, b.scalar_like(x, 0), x})});
+  replace_node(node, {b.where(is_cleared, b.scalar_like(x, 0), x)});
 }
 
 void constant_of_shape(Node& node) {
@@ -341,9 +355,9 @@ void expand_by_tiling(Node& node) {
   const std::int64_t missing = known_length(*shape) - rank_of(x);
   if (known_length(*shape) == 0) return replace_node(node, {x});
   if (missing > 0) x = b.op("Unsqueeze", {x, b.ints(iota(missing))});
-  if (missing < 0) shape = concat(b, {b.ints(Ints(static_cast<std::size_t>(-missing), 1)), shape});
-  Value* one = int_scalar(b, 1);
-  replace_node(node, {b.op("Tile", {x, b.op("Where", {b.op("Equal", {b.op("Shape", {x}), one}), shape, one})})});
+  if (missing < 0) shape = b.concat({b.ints(Ints(static_cast<std::size_t>(-missing), 1)), shape});
+  Value* one = b.integer(1);
+  replace_node(node, {b.op("Tile", {x, b.where(b.op("Equal", {b.op("Shape", {x}), one}), shape, one)})});
 }
 
 /// Arithmetic would spread an infinity or a NaN from the side that is not chosen, so floats are gathered.
@@ -358,8 +372,8 @@ void where(Node& node) {
                         {b.op("Or", {b.op("And", {condition, yes}), b.op("And", {b.op("Not", {condition}), no})})});
   }
   if (is_integer(dtype)) {
-    const auto where_true = [&](Value* flag, Value* x) { return b.op("Mul", {cast(b, flag, dtype), x}); };
-    return replace_node(node, {b.op("Add", {where_true(condition, yes), where_true(b.op("Not", {condition}), no)})});
+    const auto where_true = [&](Value* flag, Value* x) { return b.mul(b.cast(flag, dtype), x); };
+    return replace_node(node, {b.add(where_true(condition, yes), where_true(b.op("Not", {condition}), no))});
   }
   Values flat;
   Values indices;
@@ -371,7 +385,7 @@ void where(Node& node) {
     indices.push_back(b.constant(Tensor::of(numbers).reshaped(*dims)));
     flat.push_back(b.op("Reshape", {side, b.ints({-1})}));
   }
-  replace_node(node, {b.op("Gather", {concat(b, flat), b.op("Where", {condition, indices[0], indices[1]})})});
+  replace_node(node, {b.op("Gather", {b.concat(flat), b.where(condition, indices[0], indices[1])})});
 }
 
 }  // namespace

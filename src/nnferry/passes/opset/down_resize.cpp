@@ -22,7 +22,7 @@ Value* for_all_axes(Builder& b, Value* listed, Value* others, const Ints& axes, 
   for (std::int64_t next = rows * rank, row = 0; row < rows; ++row) {
     for (const std::int64_t axis : axes) sources[(row * rank) + normalize_axis(axis, rank)] = next++;
   }
-  return b.op("Gather", {concat(b, {b.op("CastLike", {others, listed}), listed}), b.ints(sources)});
+  return b.op("Gather", {b.concat({b.op("CastLike", {others, listed}), listed}), b.ints(sources)});
 }
 
 void resize_18(Node& node) {
@@ -37,7 +37,7 @@ void resize_18(Node& node) {
   const auto complete = [&](std::size_t slot, Value* others, std::int64_t rows) {
     if (is_given(node.input(slot))) node.set_input(slot, for_all_axes(b, node.input(slot), others, *axes, rank, rows));
   };
-  complete(1, concat(b, {zeros, ones}), 2);
+  complete(1, b.concat({zeros, ones}), 2);
   complete(2, ones, 1);
   complete(3, b.op("Shape", {node.input(0)}), 1);
 }

@@ -155,10 +155,10 @@ void gemm_11(Node& node) {
 
 void softmax_by_reductions(Node& node, std::int64_t axis) {
   Builder b(node);
-  Value* shifted = b.op("Sub", {node.input(0), b.op("ReduceMax", {node.input(0), b.ints({axis})})});
+  Value* shifted = b.sub(node.input(0), b.op("ReduceMax", {node.input(0), b.ints({axis})}));
   Value* exp = b.op("Exp", {shifted});
   Value* sum = b.op("ReduceSum", {exp, b.ints({axis})});
-  replace_node(node, {node.is("Softmax") ? b.op("Div", {exp, sum}) : b.op("Sub", {shifted, b.op("Log", {sum})})});
+  replace_node(node, {node.is("Softmax") ? b.div(exp, sum) : b.sub(shifted, b.op("Log", {sum}))});
 }
 
 /// The older versions work on all axes from `axis` on, which is the same only for the last.
@@ -299,12 +299,12 @@ void quantization_13(Node& node) {
   Value* x = &node.required_input(0);
   Ints dims(static_cast<std::size_t>(rank_of(x) - normalize_axis(axis, rank_of(x))), 1);
   dims.front() = -1;
-  const auto along_axis = [&](Value* list) { return b.op("Reshape", {cast(b, list, DType::Float32), b.ints(dims)}); };
+  const auto along_axis = [&](Value* list) { return b.op("Reshape", {b.cast(list, DType::Float32), b.ints(dims)}); };
   Value* scale = along_axis(node.input(1));
   Value* zero = node.input(2) != nullptr ? along_axis(node.input(2)) : b.scalar(DType::Float32, 0);
-  x = cast(b, x, DType::Float32);
-  if (node.is("DequantizeLinear")) return replace_node(node, {b.op("Mul", {b.op("Sub", {x, zero}), scale})});
-  Value* level = b.op("Add", {b.op("Round", {b.op("Div", {x, scale})}), zero});
+  x = b.cast(x, DType::Float32);
+  if (node.is("DequantizeLinear")) return replace_node(node, {b.mul(b.sub(x, zero), scale)});
+  Value* level = b.add(b.op("Round", {b.div(x, scale)}), zero);
   node.set_inputs({level, b.scalar(DType::Float32, 1), b.scalar(dtype_of(node.output()), 0)});
 }
 

@@ -108,10 +108,10 @@ Value* as_matrices(Builder& b, Value* x, std::size_t batch, std::size_t rows, st
   if (rows == 1 && columns == 1) return x;
   const auto product = [&](std::size_t first, std::size_t count) {
     Value* result = count == 0 ? b.ints({1}) : sizes(b, x, first, 1);
-    for (std::size_t i = 1; i < count; ++i) result = b.op("Mul", {result, sizes(b, x, first + i, 1)});
+    for (std::size_t i = 1; i < count; ++i) result = b.mul(result, sizes(b, x, first + i, 1));
     return result;
   };
-  Value* shape = concat(b, {sizes(b, x, 0, batch), product(batch, rows), product(batch + rows, columns)});
+  Value* shape = b.concat({sizes(b, x, 0, batch), product(batch, rows), product(batch + rows, columns)});
   return b.op("Reshape", {x, shape}, {{"allowzero", 1}});
 }
 
@@ -129,8 +129,8 @@ Operand contracted(Builder& b, const Operand& first, const Operand& second, cons
   Value* product = b.op("MatMul", {as_matrices(b, left, batch.size(), rows.size(), inner.size()),
                                    as_matrices(b, right, batch.size(), inner.size(), columns.size())});
   if (rows.size() != 1 || columns.size() != 1) {
-    Value* shape = concat(b, {sizes(b, product, 0, batch.size()), sizes(b, left, batch.size(), rows.size()),
-                              sizes(b, right, batch.size() + inner.size(), columns.size())});
+    Value* shape = b.concat({sizes(b, product, 0, batch.size()), sizes(b, left, batch.size(), rows.size()),
+                             sizes(b, right, batch.size() + inner.size(), columns.size())});
     product = b.op("Reshape", {product, shape}, {{"allowzero", 1}});
   }
   return {product, joined(joined(batch, rows), columns)};

@@ -19,22 +19,21 @@ Value* clamped(Builder& b, Value* x, Value* low, Value* high) { return b.op("Min
 std::vector<Tap> taps(Builder& b, const Node& node, std::int64_t axis) {
   const DType dtype = dtype_of(node.input(1));
   const auto number = [&](double value) { return b.scalar(dtype, value); };
-  Value* size = cast(b, size_of(b, node.input(0), axis), dtype);
-  Value* last = b.op("Sub", {size, number(1)});
-  Value* at = b.op("Add", {b.op("Gather", {node.input(1), int_scalar(b, 3 - axis)}, {{"axis", 3}}), number(1)});
-  at = node.attributes.integer("align_corners", 0) != 0
-           ? b.op("Mul", {b.op("Div", {at, number(2)}), last})
-           : b.op("Div", {b.op("Sub", {b.op("Mul", {at, size}), number(1)}), number(2)});
+  Value* size = b.cast(b.size(node.input(0), axis), dtype);
+  Value* last = b.sub(size, number(1));
+  Value* at = b.add(b.op("Gather", {node.input(1), b.integer(3 - axis)}, {{"axis", 3}}), number(1));
+  at = node.attributes.integer("align_corners", 0) != 0 ? b.mul(b.div(at, number(2)), last)
+                                                        : b.div(b.sub(b.mul(at, size), number(1)), number(2));
   const bool repeats_border = node.attributes.text("padding_mode", "zeros") == "border";
   at = repeats_border ? clamped(b, at, number(0), last) : clamped(b, at, number(-1), size);
 
   const auto framed = [&](Value* whole, std::int64_t offset) {
-    return b.op("Add", {cast(b, whole, DType::Int64), int_scalar(b, 1 + offset)});
+    return b.add(b.cast(whole, DType::Int64), b.integer(1 + offset));
   };
   if (node.attributes.text("mode", "") == "nearest") return {{framed(b.op("Round", {at}), 0), nullptr}};
   Value* before = b.op("Min", {b.op("Floor", {at}), last});
-  Value* share = b.op("Sub", {at, before});
-  return {{framed(before, 0), b.op("Sub", {number(1), share})}, {framed(before, 1), share}};
+  Value* share = b.sub(at, before);
+  return {{framed(before, 0), b.sub(number(1), share)}, {framed(before, 1), share}};
 }
 
 void grid_sample(Node& node) {
@@ -48,17 +47,16 @@ void grid_sample(Node& node) {
   Builder b(node);
   Value* framed = b.op("Pad", {x, b.ints({0, 0, 1, 1, 0, 0, 1, 1})});
   Value* pixels = b.op("Flatten", {b.op("Transpose", {framed}, {{"perm", Ints{0, 2, 3, 1}}})}, {{"axis", 3}});
-  Value* first_rows = b.op("Mul", {positions(b, x, 0, 3), size_of(b, framed, 2)});
-  Value* width = size_of(b, framed, 3);
+  Value* first_rows = b.mul(b.along_axis(b.range(b.size(x, 0)), 0, 3), b.size(framed, 2));
+  Value* width = b.size(framed, 3);
   const std::vector<Tap> columns = taps(b, node, 3);
   Value* sum = nullptr;
   for (const Tap& row : taps(b, node, 2)) {
-    Value* start = b.op("Mul", {b.op("Add", {first_rows, row.position}), width});
+    Value* start = b.mul(b.add(first_rows, row.position), width);
     for (const Tap& column : columns) {
-      Value* term = b.op("Gather", {pixels, b.op("Add", {start, column.position})});
-      if (row.weight != nullptr)
-        term = b.op("Mul", {term, b.op("Unsqueeze", {b.op("Mul", {row.weight, column.weight}), b.ints({3})})});
-      sum = sum == nullptr ? term : b.op("Add", {sum, term});
+      Value* term = b.op("Gather", {pixels, b.add(start, column.position)});
+      if (row.weight != nullptr) term = b.mul(term, b.unsqueeze(b.mul(row.weight, column.weight), {3}));
+      sum = sum == nullptr ? term : b.add(sum, term);
     }
   }
   replace_node(node, {b.op("Transpose", {sum}, {{"perm", Ints{0, 3, 1, 2}}})});
@@ -68,11 +66,11 @@ void grid_sample(Node& node) {
 Value* coordinates(Builder& b, Value* size, DType dtype, bool is_aligned) {
   Value* one = b.scalar(dtype, 1);
   Value* two = b.scalar(dtype, 2);
-  Value* index = cast(b, b.op("Range", {int_scalar(b, 0), size, int_scalar(b, 1)}), dtype);
-  Value* count = cast(b, size, dtype);
-  if (!is_aligned) return b.op("Sub", {b.op("Div", {b.op("Add", {b.op("Mul", {index, two}), one}), count}), one});
-  Value* last = b.op("Sub", {count, one});
-  return b.op("Sub", {one, b.op("Div", {b.op("Mul", {b.op("Sub", {last, index}), two}), b.op("Max", {last, one})})});
+  Value* index = b.cast(b.op("Range", {b.integer(0), size, b.integer(1)}), dtype);
+  Value* count = b.cast(size, dtype);
+  if (!is_aligned) return b.sub(b.div(b.add(b.mul(index, two), one), count), one);
+  Value* last = b.sub(count, one);
+  return b.sub(one, b.div(b.mul(b.sub(last, index), two), b.op("Max", {last, one})));
 }
 
 /// The function body squeezes without naming the axes, so it fails on a batch or a size of 1.
@@ -88,17 +86,17 @@ void affine_grid(Node& node) {
     return axes;
   };
   Builder b(node);
-  Value* theta = b.op("Unsqueeze", {cast(b, node.input(0), wide), b.ints(first_axes(rank))});
+  Value* theta = b.op("Unsqueeze", {b.cast(node.input(0), wide), b.ints(first_axes(rank))});
   const auto column = [&](std::int64_t index) {
-    return b.op("Gather", {theta, int_scalar(b, index)}, {{"axis", rank + 2}});
+    return b.op("Gather", {theta, b.integer(index)}, {{"axis", rank + 2}});
   };
   Value* grid = column(rank);
   for (std::int64_t back = 0; back < rank; ++back) {
-    Value* size = b.op("Gather", {node.input(1), int_scalar(b, rank + 1 - back)});
+    Value* size = b.op("Gather", {node.input(1), b.integer(rank + 1 - back)});
     Value* along = coordinates(b, size, wide, node.attributes.integer("align_corners", 0) != 0);
-    grid = b.op("Add", {grid, b.op("Mul", {column(back), b.op("Unsqueeze", {along, b.ints(first_axes(back + 1))})})});
+    grid = b.add(grid, b.mul(column(back), b.op("Unsqueeze", {along, b.ints(first_axes(back + 1))})));
   }
-  replace_node(node, {cast(b, grid, dtype)});
+  replace_node(node, {b.cast(grid, dtype)});
 }
 
 }  // namespace

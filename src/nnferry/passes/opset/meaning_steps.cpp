@@ -83,9 +83,9 @@ void group_normalization_21(Node& node) {
   Builder b(node);
   Value* channels = b.op("Shape", {&node.required_input(0)}, {{"start", std::int64_t{1}}, {"end", std::int64_t{2}}});
   Value* groups = b.ints({node.attributes.require<std::int64_t>("num_groups")});
-  Value* shape = b.op("Concat", {groups, b.op("Div", {channels, groups})}, {{"axis", std::int64_t{0}}});
+  Value* shape = b.concat({groups, b.div(channels, groups)});
   for (const std::size_t slot : {1, 2}) {
-    Value* column = b.op("Unsqueeze", {&node.required_input(slot), b.ints({1})});
+    Value* column = b.unsqueeze(&node.required_input(slot), {1});
     node.set_input(slot, b.op("Reshape", {b.op("Expand", {column, shape}), b.ints({-1})}));
   }
 }
@@ -94,7 +94,7 @@ void group_normalization_21(Node& node) {
 void tile_6(Node& node) {
   Builder b(node);
   const auto as_index = [&](std::size_t slot) {
-    Value* index = b.op("Cast", {&node.required_input(slot)}, {{"to", static_cast<std::int64_t>(DType::Int64)}});
+    Value* index = b.cast(&node.required_input(slot), DType::Int64);
     return b.op("Reshape", {index, b.ints({1})});
   };
   Value* ones = b.ints(Ints(static_cast<std::size_t>(rank_of(&node.required_input(0))), 1));
@@ -106,15 +106,15 @@ void integers_as_floats(Node& node) {
   const DType dtype = node.required_input(0).type.dtype;
   if (!is_integer(dtype)) return;
   Builder before(node);
-  node.set_input(0, cast(before, node.input(0), DType::Float64));
-  postprocess(node, 0, [&](Builder& b, Value* y) { return cast(b, y, dtype); });
+  node.set_input(0, before.cast(node.input(0), DType::Float64));
+  postprocess(node, 0, [&](Builder& b, Value* y) { return b.cast(y, dtype); });
 }
 
 /// PyTorch's exporter leaves out the last axis of a real signal. ONNX Runtime accepts that, though no version does.
 void complete_stft_signal(Node& node) {
   if (node.required_input(0).type.rank() != 2) return;
   Builder b(node);
-  node.set_input(0, b.op("Unsqueeze", {node.input(0), b.ints({2})}));
+  node.set_input(0, b.unsqueeze(node.input(0), {2}));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/passes/microsoft.h"
 #include "nnferry/passes/opset/steps.h"
@@ -37,11 +37,7 @@ Attributes take(Node& node, std::initializer_list<std::string_view> names) {
 }
 
 Attributes along(std::int64_t axis) { return {{"axis", axis}}; }
-Value* plus(Builder& b, Value* x, Value* bias) { return bias != nullptr ? b.op("Add", {x, bias}) : x; }
-Value* times(Builder& b, Value* x, double factor) {
-  return factor == 1 ? x : b.op("Mul", {x, b.scalar_like(x, factor)});
-}
-Value* cast(Builder& b, Value* x, DType to) { return b.op("Cast", {x}, {{"to", static_cast<std::int64_t>(to)}}); }
+Value* plus(Builder& b, Value* x, Value* bias) { return bias != nullptr ? b.add(x, bias) : x; }
 
 Values split_evenly(Builder& b, Value* x, std::int64_t count) {
   const Attributes attributes{{"axis", std::int64_t{-1}}, {"num_outputs", count}};
@@ -62,7 +58,7 @@ Values quick_gelu(Builder& b, Node& node) {
 
 Values bias_split_gelu(Builder& b, Node& node) {
   const Values halves = split_evenly(b, plus(b, node.input(0), node.input(1)), 2);
-  return {b.op("Mul", {halves[0], b.op("Gelu", {halves[1]})})};
+  return {b.mul(halves[0], b.op("Gelu", {halves[1]}))};
 }
 
 // Normalization.
@@ -74,8 +70,8 @@ Value* skip_sum(Builder& b, const Node& node, Value* bias) {
   const Node* skip = node.input(1)->producer();
   const Node* input = node.input(0)->producer();
   if (skip != nullptr && skip->is("MatMul") && (input == nullptr || !input->is("MatMul")))
-    return b.op("Add", {node.input(0), plus(b, node.input(1), bias)});
-  return b.op("Add", {plus(b, node.input(0), bias), node.input(1)});
+    return b.add(node.input(0), plus(b, node.input(1), bias));
+  return b.add(plus(b, node.input(0), bias), node.input(1));
 }
 
 Values skip_layer_norm(Builder& b, Node& node) {
@@ -100,7 +96,7 @@ Value* mask_index(Builder& b, Value* ids, Value* mask) {
     return b.op("ConstantOfShape", {b.op("Shape", {ids}, {{"end", std::int64_t{1}}})},
                 {{"value", Tensor::from_ints(DType::Int32, {1}, {0})}});
   }
-  Value* kept = cast(b, b.op("Equal", {mask, b.scalar(DType::Int32, 1)}), DType::Int32);
+  Value* kept = b.cast(b.op("Equal", {mask, b.scalar(DType::Int32, 1)}), DType::Int32);
   return b.op("ReduceSum", {kept, b.ints({1})}, {{"keepdims", std::int64_t{0}}});
 }
 
@@ -115,8 +111,8 @@ Values embed_layer_norm(Builder& b, Node& node) {
     positions = b.op("Range", {b.scalar(DType::Int64, 0), b.op("Gather", {b.op("Shape", {ids}), one}), one});
   }
   Value* words = b.op("Gather", {node.input(2), ids});
-  Value* sum = b.op("Add", {words, b.op("Gather", {node.input(3), positions})});
-  if (node.input(1) != nullptr) sum = b.op("Add", {sum, b.op("Gather", {node.input(4), node.input(1)})});
+  Value* sum = b.add(words, b.op("Gather", {node.input(3), positions}));
+  if (node.input(1) != nullptr) sum = b.add(sum, b.op("Gather", {node.input(4), node.input(1)}));
   return {b.op("LayerNormalization", {sum, node.input(5), node.input(6)}, take_epsilon(node)),
           mask_index(b, ids, node.input(7)), sum};
 }
@@ -176,7 +172,7 @@ Values fused_mat_mul(Builder& b, Node& node) {
   Value* right = arranged(b, node.input(1), take_flag(node, "transB"), take_flag(node, "transBatchB"));
   Value* y = b.op("MatMul", {left, right});
   const double alpha = node.attributes.take<double>("alpha").value_or(1);
-  return {alpha == 1 ? y : b.op("Mul", {y, b.scalar_like(node.input(0), alpha)})};
+  return {alpha == 1 ? y : b.mul(y, b.scalar_like(node.input(0), alpha))};
 }
 
 /// A linear layer, and MultiHeadAttention on its three parts.
@@ -197,7 +193,7 @@ Values attention(Builder& b, Node& node) {
   const Attributes settings = take(node, {"num_heads", "scale", "unidirectional", "mask_filter_value"});
   const Values results = b.node("com.microsoft::MultiHeadAttention", inputs, settings, 3).outputs();
   if (node.output(1) == nullptr) return {results[0]};
-  const Values present{b.op("Unsqueeze", {results[1], b.ints({0})}), b.op("Unsqueeze", {results[2], b.ints({0})})};
+  const Values present{b.unsqueeze(results[1], {0}), b.unsqueeze(results[2], {0})};
   return {results[0], b.op("Concat", present, along(0))};
 }
 
@@ -205,9 +201,9 @@ Values attention(Builder& b, Node& node) {
 
 /// An integer product as real numbers, given the scales of its two operands.
 Value* rescaled(Builder& b, Value* product, Value* left_scale, Value* right_scale) {
-  const auto as_float = [&](Value* x) { return cast(b, x, DType::Float32); };
+  const auto as_float = [&](Value* x) { return b.cast(x, DType::Float32); };
   Value* real = as_float(product);
-  return b.op("Mul", {real, b.op("Mul", {as_float(left_scale), as_float(right_scale)})});
+  return b.mul(real, b.mul(as_float(left_scale), as_float(right_scale)));
 }
 
 Values dynamic_quantize_mat_mul(Builder& b, Node& node) {
@@ -227,7 +223,7 @@ Values q_gemm(Builder& b, Node& node) {
   Value* left = arranged(b, node.input(0), take_flag(node, "transA"), false);
   Value* right = arranged(b, node.input(3), take_flag(node, "transB"), false);
   Value* product = plus(b, b.op("MatMulInteger", {left, right, node.input(2), node.input(5)}), node.input(6));
-  Value* left_scale = times(b, node.input(1), node.attributes.take<double>("alpha").value_or(1));
+  Value* left_scale = b.mul(node.input(1), node.attributes.take<double>("alpha").value_or(1));
   Value* y = rescaled(b, product, left_scale, node.input(4));
   return {node.input(7) != nullptr ? b.op("QuantizeLinear", {y, node.input(7), node.input(8)}) : y};
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/opset/steps.h"
 

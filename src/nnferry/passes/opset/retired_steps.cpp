@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/passes/opset/steps.h"
 
@@ -42,7 +42,7 @@ Value* image_input(const Node& node) {
 }
 
 Value* times(Builder& b, Value* x, double factor, Value* like) {
-  return factor == 1 ? x : b.op("Mul", {x, b.scalar_like(like, factor)});
+  return factor == 1 ? x : b.mul(x, b.scalar_like(like, factor));
 }
 
 Value* scale(Node& node, Builder& b) {
@@ -54,7 +54,7 @@ Value* affine(Node& node, Builder& b) {
   Value* x = float_input(node);
   Value* scaled = times(b, x, node.attributes.take<double>("alpha").value_or(1), x);
   const double beta = node.attributes.take<double>("beta").value_or(0);
-  return beta == 0 ? scaled : b.op("Add", {scaled, b.scalar_like(x, beta)});
+  return beta == 0 ? scaled : b.add(scaled, b.scalar_like(x, beta));
 }
 
 /// alpha * function(beta * x). Neither factor has a default.
@@ -75,8 +75,7 @@ Value* image_scaler(Node& node, Builder& b) {
   const std::int64_t count = std::ssize(bias);
   if (x->type.shape && (*x->type.shape)[1].value().value_or(count) != count)
     fail("its {} biases do not fit the channels of {}", count, x->type.to_string());
-  return b.op("Add",
-              {scaled, b.op("CastLike", {b.constant(Tensor::from_floats(DType::Float32, {count, 1, 1}, bias)), x})});
+  return b.add(scaled, b.op("CastLike", {b.constant(Tensor::from_floats(DType::Float32, {count, 1, 1}, bias)), x}));
 }
 
 Value* crop(Node& node, Builder& b) {
@@ -111,9 +110,8 @@ Value* fill_shape(Node& node, Builder& b) {
     return b.ints(shape);
   }
   if (!shape.empty()) fail("it has both an input and a shape");
-  Value* sizes = input_is_shape ? b.op("Cast", {input}, {{"to", static_cast<std::int64_t>(DType::Int64)}})
-                                : b.op("Shape", {input});
-  return extra.empty() ? sizes : b.op("Concat", {sizes, b.ints(extra)}, {{"axis", std::int64_t{0}}});
+  Value* sizes = input_is_shape ? b.cast(input, DType::Int64) : b.op("Shape", {input});
+  return extra.empty() ? sizes : b.concat({sizes, b.ints(extra)});
 }
 
 Value* constant_fill(Node& node, Builder& b) {
@@ -142,7 +140,7 @@ Value* mean_variance_normalization(Node& node, Builder& b) {
   const bool is_global = node.attributes.take<std::int64_t>("across_channels").value_or(0) != 0;
   const Ints axes = is_global ? Ints{0, 1, 2, 3} : Ints{0, 2, 3};
   if (node.attributes.take<std::int64_t>("normalize_variance").value_or(1) == 0)
-    return b.op("Sub", {x, b.op("ReduceMean", {x, b.ints(axes)})});
+    return b.sub(x, b.op("ReduceMean", {x, b.ints(axes)}));
   return b.op("MeanVarianceNormalization", {x}, {{"axes", axes}, {"epsilon", 0.0}});
 }
 
@@ -154,8 +152,7 @@ Value* fully_connected(Node& node, Builder& b) {
   Value* weight =
       b.op("Flatten", {&node.required_input(1)}, {{"axis", node.attributes.take<std::int64_t>("axis_w").value_or(1)}});
   Value* y = b.op("Gemm", {rows, weight, &node.required_input(2)}, {{"transB", 1}});
-  Value* shape =
-      b.op("Concat", {b.op("Shape", {x}, {{"end", axis}}), b.op("Shape", {y}, {{"start", 1}})}, {{"axis", 0}});
+  Value* shape = b.concat({b.op("Shape", {x}, {{"end", axis}}), b.op("Shape", {y}, {{"start", 1}})});
   return b.op("Reshape", {y, shape}, {{"allowzero", 1}});
 }
 

@@ -1,6 +1,6 @@
 // Scan's first version had a batch axis, and a length for each entry of the batch.
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/passes/opset/steps.h"
 
 namespace nnferry::opset {
@@ -11,14 +11,14 @@ std::shared_ptr<Graph> scan_one_entry(const Node& node, std::size_t state_count,
   auto graph = std::make_shared<Graph>();
   Builder b(*graph, nullptr, node.origin);
   const auto add_input = [&] { return graph->inputs.emplace_back(graph->add_value()); };
-  Value* length = node.input(0) != nullptr ? b.op("Unsqueeze", {add_input(), b.ints({0})}) : nullptr;
+  Value* length = node.input(0) != nullptr ? b.unsqueeze(add_input(), {0}) : nullptr;
   Values inputs;
   while (inputs.size() + 1 < node.inputs().size()) inputs.push_back(add_input());
 
   Value* padding = nullptr;
   if (length != nullptr) {
     Value* longest = b.op("Shape", {inputs.back()}, {{"end", std::int64_t{1}}});
-    padding = b.op("Concat", {b.ints({0}), b.op("Sub", {longest, length})}, {{"axis", std::int64_t{0}}});
+    padding = b.concat({b.ints({0}), b.sub(longest, length)});
     for (std::size_t i = state_count; i < inputs.size(); ++i)
       inputs[i] = b.op("Slice", {inputs[i], b.ints({0}), length, b.ints({0})});
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "nnferry/graph/builder.h"
+#include "nnferry/build/builder.h"
 #include "nnferry/schema/schema.h"
 #include "nnferry/schema/signature.h"
 

@@ -108,12 +108,12 @@ bool cast_group(Node& node, const schema::TypeGroup& group, bool allow_lossy) {
   const DType to = stand_in(node, group, values, (*lacking)->type, allow_lossy);
   const DType given = dtype_of(values.front());
   Builder before(node);
-  for (const std::size_t slot : group.inputs) node.set_input(slot, cast(before, node.input(slot), to));
+  for (const std::size_t slot : group.inputs) node.set_input(slot, before.cast(node.input(slot), to));
   for (const std::size_t slot : group.outputs) {
     const DType own = node.output(slot)->type.dtype;
     if (own == to) continue;
     postprocess(node, slot,
-                [&](Builder& b, Value* wide) { return cast(b, wide, own != DType::Undefined ? own : given); });
+                [&](Builder& b, Value* wide) { return b.cast(wide, own != DType::Undefined ? own : given); });
   }
   return true;
 }

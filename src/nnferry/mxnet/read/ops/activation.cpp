@@ -31,7 +31,7 @@ Term prelu(Op& op) {
   if (!stored) return call("PRelu", {x, slope.with_trailing_axes(x.rank() - 2)});
   Ints dims = stored->dims();
   dims.insert(dims.end(), x.rank() - 2, 1);
-  return call("PRelu", {x, op.emitter().stored(stored->reshaped(dims), slope.value()->name)});
+  return call("PRelu", {x, stored_term(op.builder(), stored->reshaped(dims), slope.value()->name)});
 }
 
 void convert_leaky_relu(Op& op) {
@@ -62,7 +62,7 @@ void convert_softmax(Op& op, std::string_view function, const Term& input) {
   const Term wide = bit_width(dtype) > bit_width(input.dtype()) ? input.cast(dtype) : input;
   const Term x = wide / op.real("temperature", 1);
   if (!op.flag("use_length")) return op.result(x.apply(function, {{"axis", axis}}).cast(dtype));
-  const Term positions = op.emitter().positions(x.size(axis)).with_trailing_axes(x.rank() - 1 - x.axis(axis));
+  const Term positions = range_of(op.builder(), x.size(axis)).with_trailing_axes(x.rank() - 1 - x.axis(axis));
   const Term counts = positions < op.input(1).cast(DType::Int64).unsqueeze({x.axis(axis)});
   const Term masked = where(counts, x, x.scalar(-std::numeric_limits<double>::infinity()));
   op.result(where(counts, masked.apply(function, {{"axis", axis}}), x.scalar(0)).cast(dtype));

@@ -98,15 +98,15 @@ void convert_deconvolution(Op& op) {
 
 /// Where a kernel's elements lie before they are displaced: (elements, 2, height, width), with y before x.
 Term undisplaced(const Layer& layer, const Term& offsets) {
-  Emitter& emitter = offsets.emitter();
+  Builder& b = offsets.builder();
   const Window& window = layer.window;
-  const Term elements = emitter.positions(element_count(window.kernel));
+  const Term elements = range_of(b, element_count(window.kernel));
   const Terms steps{elements / static_cast<double>(window.kernel[1]),
                     call("Mod", {elements, elements.scalar(static_cast<double>(window.kernel[1]))})};
   Terms coordinates;
   for (const std::int64_t i : {0, 1}) {
-    const Term starts = emitter.positions(offsets.size(2 + i)) * static_cast<double>(window.strides[i]) -
-                        static_cast<double>(window.pads[i]);
+    const Term starts =
+        range_of(b, offsets.size(2 + i)) * static_cast<double>(window.strides[i]) - static_cast<double>(window.pads[i]);
     const Term places =
         (steps[i] * static_cast<double>(layer.dilations[i])).with_trailing_axes(3) + starts.with_trailing_axes(1 - i);
     coordinates.push_back(places.expand(joined({1, 1}, offsets.sizes(2))));
@@ -126,7 +126,7 @@ void convert_deformable(Op& op, bool is_modulated) {
     const Sizes plane = offsets.sizes(2);
     const Term grid = undisplaced(layer, offsets);
     const Term places = offsets.reshape(joined({0, offset_groups, -1, 2}, plane)) + grid;
-    const Term limits = op.emitter().list(layer.x.sizes(2)).cast(offsets.dtype()).with_trailing_axes(2);
+    const Term limits = list_of(op.builder(), layer.x.sizes(2)).cast(offsets.dtype()).with_trailing_axes(2);
     const Term is_inside = (places >= 0) & (places < limits);
     mask = (is_inside.select(3, 0) & is_inside.select(3, 1)).cast(offsets.dtype()).reshape(joined({0, -1}, plane));
     offsets = (minimum(places, limits - 1) - grid).reshape(joined({0, -1}, plane));

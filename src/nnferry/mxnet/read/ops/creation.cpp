@@ -22,16 +22,17 @@ void convert_full(Op& op, double number) {
   }
   element_count(shape);
   op.leave_open(open);
-  op.result(op.emitter().filled(op.emitter().ints(shape), result_type(op), number));
+  op.result(numbers_of(op.builder(), result_type(op), {}, {0}).filled(sizes_of(shape), number));
 }
 
 void convert_full_like(Op& op, double number) {
-  op.result(op.emitter().filled(op.input().apply("Shape"), op.input().dtype(), number));
+  Builder& b = op.builder();
+  op.result({b, b.full(b.shape(op.input().value()), op.input().scalar(number).value())});
 }
 
 /// `count` numbers from `start` on, each `repeat` times.
 Term progression(Op& op, const Size& count, double start, DType dtype) {
-  const Term steps = op.emitter().positions(count) / static_cast<double>(op.count("repeat", 1));
+  const Term steps = range_of(op.builder(), count) / static_cast<double>(op.count("repeat", 1));
   // In float16, the position itself would be rounded.
   const DType working = dtype == DType::Float16 ? DType::Float32 : is_float(dtype) ? dtype : DType::Int64;
   return (steps.cast(working) * op.real("step", 1) + start).cast(dtype);
@@ -61,14 +62,14 @@ void convert_linspace(Op& op) {
   const std::int64_t gaps = op.flag("endpoint", true) ? count - 1 : count;
   const double step = gaps == 0 ? 0 : (op.real("stop") - start) / static_cast<double>(gaps);
   op.ignore({"stop"});
-  op.result((op.emitter().positions(count).cast(DType::Float64) * step + start).cast(result_type(op)));
+  op.result((range_of(op.builder(), count).cast(DType::Float64) * step + start).cast(result_type(op)));
 }
 
 void convert_eye(Op& op) {
   const std::int64_t rows = op.count("N");
   const std::int64_t columns = op.integer("M", 0) > 0 ? op.count("M") : rows;
-  const Term diagonal = op.emitter().positions(rows).unsqueeze({1}) + static_cast<double>(op.integer("k", 0));
-  op.result(equal(diagonal, op.emitter().positions(columns)).cast(result_type(op)));
+  const Term diagonal = range_of(op.builder(), rows).unsqueeze({1}) + static_cast<double>(op.integer("k", 0));
+  op.result(equal(diagonal, range_of(op.builder(), columns)).cast(result_type(op)));
 }
 
 }  // namespace

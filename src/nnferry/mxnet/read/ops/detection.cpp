@@ -56,7 +56,7 @@ void convert_box_nms(Op& op) {
                                   pick_rows(is_valid, order), threshold);
   Term y = pick_rows(where(survives.unsqueeze({2}), rows, x.scalar(-1)), set_first(survives));
   if (changes_format) y = in_other_format(y, start, comes_centered);
-  if (limit > 0) y = call("Pad", {y, op.emitter().list({0, 0, 0, 0, count - considered, 0}), x.scalar(-1)});
+  if (limit > 0) y = call("Pad", {y, list_of(op.builder(), {0, 0, 0, 0, count - considered, 0}), x.scalar(-1)});
   op.result(y.reshape(x.sizes()), "output0");
 }
 
@@ -111,7 +111,7 @@ void convert_roi_align(Op& op) {
     // Each bin has a channel of its own: the diagonal of channels by bins.
     const std::int64_t bins = element_count(size);
     const Term square = y.reshape({0, y.size(1) / bins, Size(bins) * bins});
-    y = call("Gather", {square, op.emitter().positions(bins) * static_cast<double>(bins + 1)}, {{"axis", 2}})
+    y = call("Gather", {square, range_of(op.builder(), bins) * static_cast<double>(bins + 1)}, {{"axis", 2}})
             .reshape({0, 0, size[0], size[1]});
   }
   op.result(without_padding(y, images));

@@ -22,9 +22,9 @@ struct Slicing {
 
   [[nodiscard]] Term of(const Term& x) const {
     if (axes.empty()) return x;
-    Emitter& emitter = x.emitter();
-    const Term strides = steps == Ints(steps.size(), 1) ? Term() : emitter.ints(steps);
-    return call("Slice", {x, emitter.list(begins), emitter.list(ends), emitter.ints(axes), strides});
+    Builder& b = x.builder();
+    const Term strides = steps == Ints(steps.size(), 1) ? Term() : ints_of(b, steps);
+    return call("Slice", {x, list_of(b, begins), list_of(b, ends), ints_of(b, axes), strides});
   }
 };
 
@@ -122,11 +122,11 @@ void convert_scatter_nd(Op& op, const char* reduction) {
 /// An index outside the depth, or below 0, sets nothing.
 void convert_one_hot(Op& op) {
   const DType dtype = op.dtype_setting("dtype", DType::Float32);
-  const Term is_hot = equal(op.input().cast(DType::Int64).unsqueeze({-1}), op.emitter().positions(op.count("depth")));
+  const Term is_hot = equal(op.input().cast(DType::Int64).unsqueeze({-1}), range_of(op.builder(), op.count("depth")));
   const double on = op.real("on_value", 1);
   const double off = op.real("off_value", 0);
   if (on == 1 && off == 0) return op.result(is_hot.cast(dtype));
-  const Term on_value = op.emitter().numbers(dtype, {}, {on});
+  const Term on_value = numbers_of(op.builder(), dtype, {}, {on});
   op.result(where(is_hot, on_value, on_value.scalar(off)));
 }
 

@@ -40,7 +40,7 @@ Terms equal_parts(const Term& x, std::int64_t axis, std::int64_t count) {
   const std::optional<std::int64_t> size = x.size(axis).known();
   if (size.value_or(0) % count != 0) fail("an axis of size {} does not fall into {} equal parts", *size, count);
   if (!size) return call_many("Split", {x}, {{"axis", axis}, {"num_outputs", count}}, count);
-  return call_many("Split", {x, x.emitter().ints(Ints(count, *size / count))}, {{"axis", axis}}, count);
+  return call_many("Split", {x, ints_of(x.builder(), Ints(count, *size / count))}, {{"axis", axis}}, count);
 }
 
 void convert_slice_channel(Op& op) {
@@ -72,7 +72,7 @@ void convert_tile(Op& op) {
   if (std::ranges::min(repeats) < 1) fail("reps holds {}", std::ranges::min(repeats));
   const Term x = op.input().unsqueeze(iota(std::max<std::int64_t>(std::ssize(repeats) - op.input().rank(), 0)));
   repeats.insert(repeats.begin(), x.rank() - std::ssize(repeats), 1);
-  op.result(call("Tile", {x, op.emitter().ints(repeats)}));
+  op.result(call("Tile", {x, ints_of(op.builder(), repeats)}));
 }
 
 void convert_repeat(Op& op) {
@@ -131,7 +131,7 @@ void convert_pad(Op& op) {
   }
   const std::string mode(op.choice("mode", {"constant", "edge", "reflect"}));
   const double number = op.real("constant_value", 0);
-  op.result(call("Pad", {x, op.emitter().ints(pads), mode == "constant" && number != 0 ? x.scalar(number) : Term()},
+  op.result(call("Pad", {x, ints_of(op.builder(), pads), mode == "constant" && number != 0 ? x.scalar(number) : Term()},
                  {{"mode", mode}}));
 }
 

@@ -30,9 +30,9 @@ void convert_prior(Op& op) {
     across.insert(across.end(), {-half * stretch, 0, half * stretch, 0});
     down.insert(down.end(), {0, -half / stretch, 0, half / stretch});
   }
-  const Term like = op.emitter().numbers(x.dtype() == DType::Float64 ? x.dtype() : DType::Float32, {}, {0});
+  const Term like = numbers_of(op.builder(), x.dtype() == DType::Float64 ? x.dtype() : DType::Float32, {}, {0});
   const auto centers = [&](std::int64_t i) {
-    const Term cells = op.emitter().positions(x.size(2 + i)).cast(like.dtype()) + offsets[i];
+    const Term cells = range_of(op.builder(), x.size(2 + i)).cast(like.dtype()) + offsets[i];
     return (steps[0] > 0 && steps[1] > 0 ? cells * steps[i] : cells / x.size(2 + i).scalar_like(like))
         .with_trailing_axes(3 - i);
   };
@@ -85,25 +85,22 @@ void convert_detection(Op& op) {
 /// Gives each object its best anchor, the closest pair first. From (batch, anchors, objects) overlaps, each anchor's
 /// object, or -1.
 Term match_pairs(const Term& overlaps) {
-  Emitter& emitter = overlaps.emitter();
-  const Term anchors = emitter.positions(overlaps.size(1));
-  const Term objects = emitter.positions(overlaps.size(2));
+  Builder& b = overlaps.builder();
+  const Term anchors = range_of(b, overlaps.size(1));
+  const Term objects = range_of(b, overlaps.size(2));
   const Term count = overlaps.size(2).scalar_like(objects);
   const Term unmatched = objects.filled(overlaps.sizes(0, 2), -1);
-  const std::vector<Type> carried{overlaps.value()->type, unmatched.value()->type};
-  const auto body = emitter.subgraph(
-      {Type::tensor(DType::Int64, Shape{}), Type::tensor(DType::Bool, Shape{}), carried[0], carried[1]},
-      [&](const Terms& in) {
-        const Term flat = in[2].apply("Flatten");
-        const Term best = flat.apply("ArgMax", {{"axis", 1}});
-        const Term object = call("Mod", {best, count});
-        const Term is_anchor = equal(anchors, best / count);
-        const Term is_spent = is_anchor.unsqueeze({2}) | equal(objects, object).unsqueeze({1});
-        const Term is_match = is_anchor & (flat.reduce("ReduceMax", {1}, true) > 1e-6);
-        return Terms{in[1], where(is_spent, flat.scalar(0), in[2]), where(is_match, object, in[3])};
-      });
-  return emitter.control_flow("Loop", {count, emitter.numbers(DType::Bool, {}, {1}), overlaps, unmatched},
-                              {{"body", body}}, carried)[1];
+  const auto turn = [&](Value* /*counter*/, const Values& carried) {
+    const Term left(b, carried[0]);
+    const Term flat = left.apply("Flatten");
+    const Term best = flat.apply("ArgMax", {{"axis", 1}});
+    const Term object = call("Mod", {best, count});
+    const Term is_anchor = equal(anchors, best / count);
+    const Term is_spent = is_anchor.unsqueeze({2}) | equal(objects, object).unsqueeze({1});
+    const Term is_match = is_anchor & (flat.reduce("ReduceMax", {1}, true) > 1e-6);
+    return Builder::Turn{values_of({where(is_spent, flat.scalar(0), left), where(is_match, object, {b, carried[1]})})};
+  };
+  return {b, b.loop(count.value(), nullptr, values_of({overlaps, unmatched}), turn)[1]};
 }
 
 /// The candidates that look least like background, `ratio` for each positive anchor.
@@ -111,7 +108,7 @@ Term hardest(const Term& logits, const Term& is_candidate, const Term& is_positi
   const Term background = logits.apply("Softmax", {{"axis", 1}}).select(1, 0);
   const Term order = best_first(background.apply("Neg"), is_candidate, background.size(1));
   const Term wanted = (is_positive.cast(DType::Float32).reduce("ReduceSum", {1}, true) * ratio).cast(DType::Int64);
-  const Term is_early = (logits.emitter().positions(background.size(1)) < wanted).cast(DType::Float32);
+  const Term is_early = (range_of(logits.builder(), background.size(1)) < wanted).cast(DType::Float32);
   return is_candidate & (call("ScatterElements", {is_early, order, is_early}, {{"axis", 1}}) > 0);
 }
 
@@ -122,7 +119,7 @@ void convert_target(Op& op) {
   const Term labels = op.input(1);
   const Term logits = op.input(2);
   const Term is_end = equal(labels.select(2, 0), labels.scalar(-1)).cast(DType::Float32);
-  const Term is_object = call("CumSum", {is_end, op.emitter().numbers(DType::Int64, {}, {1})}) < 1;
+  const Term is_object = call("CumSum", {is_end, numbers_of(op.builder(), DType::Int64, {}, {1})}) < 1;
   const Term overlaps =
       where(is_object.unsqueeze({1}),
             overlap(anchors.unsqueeze({2}), Corners::of(labels.slice(2, 1, 5)).unsqueeze({1})), labels.scalar(-1));

@@ -16,8 +16,8 @@ Term ones_for(const Term& gamma) {
   constexpr std::int64_t kMostStored = 1 << 20;
   const std::optional<Tensor>& stored = gamma.value()->constant;
   if (!stored || stored->size() > kMostStored) return gamma.filled(gamma.sizes(), 1);
-  return gamma.emitter().stored(Tensor::from_floats(stored->dtype(), stored->dims(), Floats(stored->size(), 1)),
-                                gamma.value()->name);
+  return stored_term(gamma.builder(), Tensor::from_floats(stored->dtype(), stored->dims(), Floats(stored->size(), 1)),
+                     gamma.value()->name);
 }
 
 void convert_batch_norm(Op& op) {

@@ -53,7 +53,8 @@ void convert_arg_extreme(Op& op, std::string_view function) {
 void convert_cumsum(Op& op) {
   const Term x =
       (op.text("axis") ? op.input() : op.input().reshape({-1})).cast(op.dtype_setting("dtype", op.input().dtype()));
-  op.result(call("CumSum", {x, op.emitter().numbers(DType::Int64, {}, {static_cast<double>(op.integer("axis", 0))})}));
+  op.result(
+      call("CumSum", {x, numbers_of(op.builder(), DType::Int64, {}, {static_cast<double>(op.integer("axis", 0))})}));
 }
 
 void convert_around(Op& op) {

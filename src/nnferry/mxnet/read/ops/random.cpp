@@ -11,7 +11,7 @@ void draw(Op& op, std::string_view function, Attributes attributes) {
   if (element_count(shape) == 0) fail("its shape is not given in full");
   attributes.set("shape", shape);
   attributes.set("dtype", static_cast<std::int64_t>(op.dtype_setting("dtype", DType::Float32)));
-  op.result(op.emitter().node(function, {}, std::move(attributes), 1).front());
+  op.result({op.builder(), op.builder().op(function, {}, std::move(attributes))});
 }
 
 void convert_uniform(Op& op) { draw(op, "RandomUniform", {{"low", op.real("low", 0)}, {"high", op.real("high", 1)}}); }

@@ -122,7 +122,7 @@ class Weights {
     }
     std::vector<Tensor> parts;
     for (const auto& [begin, end] : runs) parts.push_back(view::slice(*stored_, 0, begin, end));
-    return op_->emitter().stored(view::concat(parts, 0).reshaped(dims), std::move(name)).cast(dtype_);
+    return stored_term(op_->builder(), view::concat(parts, 0).reshaped(dims), std::move(name)).cast(dtype_);
   }
 
   Op* op_;
@@ -165,20 +165,21 @@ Terms projected_lstm(const Term& x, const Terms& weights, Terms states, const St
   }
   const Shape& shape = *driven.value()->type.shape;
   types.push_back(Type::tensor(x.dtype(), Shape{shape[1], shape[2]}));
-  const auto body = x.emitter().subgraph(types, [&](const Terms& in) {
+  Builder& b = x.builder();
+  const auto body = b.subgraph(types, [&](const Values& inputs) {
+    const Terms in = terms_of(b, inputs);
     const Term sum = call("Gemm", {in[0], recurrent, in[2]}, {{"transB", 1}});
-    const Terms gates = call_many("Split", {sum, x.emitter().ints(Ints(4, stack.hidden))}, {{"axis", 1}}, 4);
+    const Terms gates = call_many("Split", {sum, ints_of(x.builder(), Ints(4, stack.hidden))}, {{"axis", 1}}, 4);
     const Term c = gates[2].apply("Sigmoid") * in[1] + gates[0].apply("Sigmoid") * gates[3].apply("Tanh");
     const Term h = call("Gemm", {gates[1].apply("Sigmoid") * c.apply("Tanh"), projection}, {{"transB", 1}});
-    return Terms{h, c, h};
+    return values_of({h, c, h});
   });
   types[2] = Type::tensor(x.dtype(), Shape{shape[0], shape[1], stack.projection});
-  const Terms out = x.emitter().control_flow("Scan", {states[0], states[1], driven},
-                                             {{"body", body},
-                                              {"num_scan_inputs", 1},
-                                              {"scan_input_directions", Ints{direction}},
-                                              {"scan_output_directions", Ints{direction}}},
-                                             types);
+  const Attributes attributes{{"body", body},
+                              {"num_scan_inputs", 1},
+                              {"scan_input_directions", Ints{direction}},
+                              {"scan_output_directions", Ints{direction}}};
+  const Terms out = terms_of(b, b.opaque("Scan", values_of({states[0], states[1], driven}), attributes, types));
   return {out[2].unsqueeze({1}), out[0].unsqueeze({0}), out[1].unsqueeze({0})};
 }
 

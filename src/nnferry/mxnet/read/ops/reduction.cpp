@@ -72,7 +72,7 @@ Ranking ranked(Op& op, std::int64_t count, bool ascends_by_default) {
   const std::int64_t axis = op.integer("axis", -1);
   const Size k = count < 1 ? x.size(axis) : count;
   const Terms top =
-      call_many("TopK", {x, k.term(op.emitter())},
+      call_many("TopK", {x, k.term(op.builder())},
                 {{"axis", axis}, {"largest", std::int64_t{!op.flag("is_ascend", ascends_by_default)}}}, 2);
   return {x, axis, top[0], top[1]};
 }

@@ -13,7 +13,8 @@ Term image(Op& op, std::size_t slot = 0) {
 }
 
 Term resized(const Term& x, const Size& height, const Size& width, Attributes attributes) {
-  return call("Resize", {x, {}, {}, x.emitter().list({x.size(0), x.size(1), height, width})}, std::move(attributes));
+  return call("Resize", {x, {}, {}, list_of(x.builder(), {x.size(0), x.size(1), height, width})},
+              std::move(attributes));
 }
 
 /// Not an interpolation, but a transposed convolution of each channel with a stored kernel.
@@ -38,7 +39,7 @@ void convert_upsampling(Op& op) {
   const Attributes repeats{
       {"mode", "nearest"}, {"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
   const auto factor = static_cast<double>(scale);
-  const Term scales = op.emitter().numbers(DType::Float32, {4}, {1, 1, factor, factor});
+  const Term scales = numbers_of(op.builder(), DType::Float32, {4}, {1, 1, factor, factor});
   Terms parts{call("Resize", {image(op), {}, scales}, repeats)};
   // The further inputs are brought to the size of the first.
   while (parts.size() < op.inputs().size()) {
@@ -53,7 +54,7 @@ void convert_upsampling(Op& op) {
 Size scaled(Op& op, const Size& size, double scale) {
   if (!(scale > 0 && scale < 0x1p15)) fail("a scale is {}", scale);
   if (scale == static_cast<int>(scale)) return size * static_cast<int>(scale);
-  const Term product = size.term(op.emitter()).cast(DType::Float32) * scale;
+  const Term product = size.term(op.builder()).cast(DType::Float32) * scale;
   if (!size.known()) return Size(product.cast(DType::Int64));
   const float known = static_cast<float>(*size.known()) * static_cast<float>(scale);
   if (known > 0x1p62F) fail("its result is too large");
@@ -113,7 +114,7 @@ Term affine_grid(Op& op, const Term& matrices) {
   const Ints size = op.ints("target_shape");
   if (size.size() != 2 || std::min(size[0], size[1]) < 2) fail("target_shape needs a height and a width of at least 2");
   const auto from_corner_to_corner = [&](std::int64_t i) {
-    const Term steps = op.emitter().positions(size[i]).cast(matrices.dtype());
+    const Term steps = range_of(op.builder(), size[i]).cast(matrices.dtype());
     return (steps / (static_cast<double>(size[i] - 1) / 2) - 1).with_trailing_axes(2 - i);
   };
   const Term rows = matrices.reshape({0, 1, 1, 2, 3});

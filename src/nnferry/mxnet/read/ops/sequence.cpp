@@ -14,7 +14,7 @@ void convert_sequence_mask(Op& op) {
   const std::int64_t time = time_axis(op);
   const double number = op.real("value", 0);
   if (!op.flag("use_sequence_length")) return op.result(x);
-  const Term steps = op.emitter().positions(x.size(time)).unsqueeze({1 - time});
+  const Term steps = range_of(op.builder(), x.size(time)).unsqueeze({1 - time});
   const Term is_inside = steps < lengths(op).unsqueeze({time});
   op.result(where(is_inside.with_trailing_axes(x.rank() - 2), x, x.scalar(number)));
 }
@@ -28,10 +28,10 @@ void convert_sequence_last(Op& op) {
 
 void convert_sequence_reverse(Op& op) {
   const Term x = op.input();
-  Emitter& emitter = op.emitter();
+  Builder& b = op.builder();
   op.choice("axis", {"0"});
   if (op.flag("use_sequence_length")) return op.result(call("ReverseSequence", {x, lengths(op)}));
-  op.result(call("Slice", {x, emitter.ints({-1}), emitter.ints({-kEnd}), emitter.ints({0}), emitter.ints({-1})}));
+  op.result(call("Slice", {x, ints_of(b, {-1}), ints_of(b, {-kEnd}), ints_of(b, {0}), ints_of(b, {-1})}));
 }
 
 /// The data has `lost_axes` more than the result.

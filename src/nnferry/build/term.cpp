@@ -1,10 +1,8 @@
-#include "nnferry/mxnet/read/term.h"
+#include "nnferry/build/term.h"
 
 #include <algorithm>
 
-#include "nnferry/mxnet/read/emitter.h"
-
-namespace nnferry::mxnet::reading {
+namespace nnferry {
 
 std::int64_t Term::known_size(std::int64_t axis) const {
   if (const std::optional<std::int64_t> known = size(axis).known()) return *known;
@@ -12,11 +10,8 @@ std::int64_t Term::known_size(std::int64_t axis) const {
 }
 
 Size Term::size(std::int64_t axis) const {
-  if (const std::optional<Shape>& shape = value_->type.shape) {
-    axis = this->axis(axis);
-    if (const std::optional<std::int64_t> known = (*shape)[axis].value()) return *known;
-  }
-  return Size(call("Gather", {apply("Shape"), emitter_->ints({axis})}));
+  if (const std::optional<std::int64_t> known = fixed_size(value_, axis)) return *known;
+  return Size(call("Gather", {apply("Shape"), ints_of(*builder_, {value_->type.shape ? this->axis(axis) : axis})}));
 }
 
 Sizes Term::sizes(std::int64_t begin, std::int64_t end) const {
@@ -28,71 +23,38 @@ Sizes Term::sizes(std::int64_t begin, std::int64_t end) const {
 
 Term Term::apply(std::string_view op, Attributes attributes) const { return call(op, {*this}, std::move(attributes)); }
 
-Term Term::scalar(double number) const { return emitter_->numbers(dtype(), {}, {number}); }
-
-Term Term::vector(const Floats& numbers) const { return emitter_->numbers(dtype(), {std::ssize(numbers)}, numbers); }
+Term Term::scalar(double number) const { return with(builder_->scalar(dtype(), number)); }
+Term Term::vector(const Floats& numbers) const {
+  return numbers_of(*builder_, dtype(), {std::ssize(numbers)}, numbers);
+}
 
 Term Term::filled(const Sizes& shape, double number) const {
-  return emitter_->filled(emitter_->list(shape), dtype(), number);
+  return with(builder_->full(list_of(*builder_, shape).value(), scalar(number).value()));
 }
 
-Term Term::cast(DType to) const {
-  return dtype() == to ? *this : apply("Cast", {{"to", static_cast<std::int64_t>(to)}});
-}
-
+Term Term::cast(DType to) const { return with(builder_->cast(value_, to)); }
 Term Term::reshape(const Sizes& shape) const {
-  // ONNX's 0 and -1 often say the same as a size that is computed.
-  Sizes plain = shape;
-  const std::optional<Shape>& from = value_->type.shape;
-  for (std::size_t axis = 0; from && axis < std::min(shape.size(), from->size()); ++axis) {
-    if (shape[axis].known()) continue;
-    const auto& elements = shape[axis].term(*emitter_).value()->elements;
-    if (elements && elements->front() == (*from)[axis]) plain[axis] = 0;
-  }
-  const auto is_open = [](const Size& size) { return size.known().value_or(-1) == -1; };
-  if (std::ranges::count_if(plain, is_open) == 1) *std::ranges::find_if(plain, is_open) = -1;
-  return call("Reshape", {*this, emitter_->list(plain)});
+  return with(builder_->reshape(value_, list_of(*builder_, shape).value()));
 }
-
-Term Term::expand(const Sizes& shape) const { return call("Expand", {*this, emitter_->list(shape)}); }
-
-Term Term::transpose(const Ints& permutation) const { return apply("Transpose", {{"perm", permutation}}); }
-
-Term Term::move_axis(std::int64_t from, std::int64_t to) const {
-  if (from == to || axis(from) == axis(to)) return *this;
-  Ints permutation = iota(rank());
-  permutation.erase(permutation.begin() + axis(from));
-  permutation.insert(permutation.begin() + axis(to), axis(from));
-  return transpose(permutation);
-}
-
-Term Term::unsqueeze(const Ints& axes) const {
-  return axes.empty() ? *this : call("Unsqueeze", {*this, emitter_->ints(axes)});
-}
-
-Term Term::squeeze(const Ints& axes) const {
-  return axes.empty() ? *this : call("Squeeze", {*this, emitter_->ints(axes)});
-}
-
-Term Term::with_trailing_axes(std::int64_t count) const {
-  if (count <= 0) return *this;
-  const Ints axes = iota(rank() + count);
-  return unsqueeze({axes.end() - count, axes.end()});
-}
-
+Term Term::expand(const Sizes& shape) const { return call("Expand", {*this, list_of(*builder_, shape)}); }
+Term Term::transpose(const Ints& permutation) const { return with(builder_->transpose(value_, permutation)); }
+Term Term::move_axis(std::int64_t from, std::int64_t to) const { return with(builder_->move_axis(value_, from, to)); }
+Term Term::unsqueeze(const Ints& axes) const { return with(builder_->unsqueeze(value_, axes)); }
+Term Term::squeeze(const Ints& axes) const { return with(builder_->squeeze(value_, axes)); }
+Term Term::with_trailing_axes(std::int64_t count) const { return with(builder_->with_trailing_axes(value_, count)); }
 Term Term::at_least_1d() const { return rank() == 0 ? unsqueeze({0}) : *this; }
 
 Term Term::slice(std::int64_t axis, const Size& begin, const Size& end) const {
-  if (begin.known() == 0 && end.known() && (end.known() == kEnd || end.known() == size(axis).known())) return *this;
-  return call("Slice", {*this, begin.term(*emitter_), end.term(*emitter_), emitter_->ints({axis})});
+  if (begin.known() && end.known()) return with(builder_->slice(value_, axis, *begin.known(), *end.known()));
+  return with(builder_->slice(value_, axis, begin.term(*builder_).value(), end.term(*builder_).value()));
 }
 
 Term Term::select(std::int64_t axis, std::int64_t index) const {
-  return call("Gather", {*this, emitter_->constant(Tensor::from_ints(DType::Int64, {}, {index}))}, {{"axis", axis}});
+  return with(builder_->gather(value_, builder_->integer(index), axis));
 }
 
 Term Term::reduce(std::string_view op, const Ints& axes, bool keep_axes) const {
-  return axes.empty() ? *this : call(op, {*this, emitter_->ints(axes)}, {{"keepdims", std::int64_t{keep_axes}}});
+  return with(builder_->reduce(op, value_, axes, keep_axes));
 }
 
 Term Term::clip(const Term& low, const Term& high) const { return call("Clip", {*this, low, high}); }
@@ -108,7 +70,7 @@ Size::Size(const Term& term) {
 
 std::optional<std::int64_t> Size::known() const { return term_ ? std::nullopt : std::optional(number_); }
 
-Term Size::term(Emitter& emitter) const { return term_ ? term_ : emitter.ints({number_}); }
+Term Size::term(Builder& builder) const { return term_ ? term_ : ints_of(builder, {number_}); }
 
 Term Size::scalar_like(const Term& like) const {
   return term_ ? term_.squeeze({0}).cast(like.dtype()) : like.scalar(static_cast<double>(number_));
@@ -119,8 +81,8 @@ Size Size::combine(std::string_view op, const Size& a, const Size& b) {
   if (op != "Min" && b.known() == (op == "Add" || op == "Sub" ? 0 : 1)) return a;
   if ((op == "Add" && a.known() == 0) || (op == "Mul" && a.known() == 1)) return b;
   if (a.term_ || b.term_) {
-    Emitter& emitter = (a.term_ ? a : b).term_.emitter();
-    return Size(call(op, {a.term(emitter), b.term(emitter)}));
+    Builder& builder = (a.term_ ? a : b).term_.builder();
+    return Size(call(op, {a.term(builder), b.term(builder)}));
   }
   if (op == "Min") return std::min(a.number_, b.number_);
   if (op == "Div" && b.number_ != -1) return a.number_ / b.number_;
@@ -144,12 +106,45 @@ Sizes joined(Sizes front, const Sizes& back) {
 
 Sizes sizes_of(const Ints& numbers) { return {numbers.begin(), numbers.end()}; }
 
+Term list_of(Builder& b, const Sizes& sizes) {
+  Ints known;
+  for (const Size& size : sizes) {
+    if (size.known()) known.push_back(*size.known());
+  }
+  if (known.size() == sizes.size()) return ints_of(b, known);
+  Terms parts;
+  for (const Size& size : sizes) parts.push_back(size.term(b));
+  return concat(parts, 0);
+}
+
+Term ints_of(Builder& b, const Ints& values) { return {b, b.ints(values)}; }
+
+Term numbers_of(Builder& b, DType dtype, Ints dims, const Floats& values) {
+  return {b, b.numbers(dtype, std::move(dims), values)};
+}
+
+Term range_of(Builder& b, const Size& count) { return {b, b.range(count.term(b).squeeze({0}).value())}; }
+
+Terms terms_of(Builder& b, const Values& values) {
+  Terms terms;
+  for (Value* value : values) terms.emplace_back(b, value);
+  return terms;
+}
+
+Values values_of(const Terms& terms) {
+  Values values;
+  for (const Term& term : terms) values.push_back(term.value());
+  return values;
+}
+
 Terms call_many(std::string_view op, const Terms& inputs, Attributes attributes, std::size_t output_count) {
-  return inputs.at(0).emitter().node(op, inputs, std::move(attributes), output_count);
+  Builder& b = inputs.at(0).builder();
+  return terms_of(b, b.ops(op, values_of(inputs), std::move(attributes), output_count));
 }
 
 Term call(std::string_view op, const Terms& inputs, Attributes attributes) {
-  return call_many(op, inputs, std::move(attributes), 1).front();
+  Builder& b = inputs.at(0).builder();
+  return {b, b.op(op, values_of(inputs), std::move(attributes))};
 }
 
 Term concat(const Terms& parts, std::int64_t axis) { return call("Concat", parts, {{"axis", axis}}); }
@@ -176,4 +171,4 @@ Term operator<(const Term& a, double b) { return a < a.scalar(b); }
 Term operator>(const Term& a, double b) { return a > a.scalar(b); }
 Term operator>=(const Term& a, double b) { return a >= a.scalar(b); }
 
-}  // namespace nnferry::mxnet::reading
+}  // namespace nnferry

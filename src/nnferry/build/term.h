@@ -1,35 +1,29 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "nnferry/graph/graph.h"
-#include "nnferry/graph/questions.h"
+#include "nnferry/build/builder.h"
 
-/// What converters are written in: values that are typed as soon as they are made, with arithmetic on them.
-namespace nnferry::mxnet::reading {
+/// A Builder's values with arithmetic on them, for converters that read better as formulas.
+namespace nnferry {
 
-class Emitter;
 class Size;
 class Term;
 using Sizes = std::vector<Size>;
 using Terms = std::vector<Term>;
 
-/// The end of an axis, as the bound of a slice.
-inline constexpr std::int64_t kEnd = std::numeric_limits<std::int64_t>::max();
-
 /// A value of the graph under construction, or nothing for an omitted input. Its methods add nodes.
 class Term {
  public:
   Term() = default;
-  Term(Emitter& emitter, Value* value) : emitter_(&emitter), value_(value) {}
+  Term(Builder& builder, Value* value) : builder_(&builder), value_(value) {}
 
   explicit operator bool() const { return value_ != nullptr; }
   [[nodiscard]] Value* value() const { return value_; }
-  [[nodiscard]] Emitter& emitter() const { return *emitter_; }
+  [[nodiscard]] Builder& builder() const { return *builder_; }
 
   [[nodiscard]] DType dtype() const { return value_->type.dtype; }
   /// These throw `UnknownShape`.
@@ -60,7 +54,7 @@ class Term {
   [[nodiscard]] Term squeeze(const Ints& axes) const;
   /// With as many axes of size 1 added at the back.
   [[nodiscard]] Term with_trailing_axes(std::int64_t count) const;
-  /// A scalar gets the shape (1,), as MXNet has no rank 0 outside its numpy operators.
+  /// A scalar gets the shape (1,).
   [[nodiscard]] Term at_least_1d() const;
   [[nodiscard]] Term slice(std::int64_t axis, const Size& begin, const Size& end) const;
   /// One position of `axis`, without that axis.
@@ -70,7 +64,9 @@ class Term {
   [[nodiscard]] Term clip(const Term& low, const Term& high) const;
 
  private:
-  Emitter* emitter_ = nullptr;
+  [[nodiscard]] Term with(Value* value) const { return {*builder_, value}; }
+
+  Builder* builder_ = nullptr;
   Value* value_ = nullptr;
 };
 
@@ -83,7 +79,7 @@ class Size {
 
   [[nodiscard]] std::optional<std::int64_t> known() const;
   /// As an int64 value of shape [1].
-  [[nodiscard]] Term term(Emitter& emitter) const;
+  [[nodiscard]] Term term(Builder& builder) const;
   /// As a scalar of the element type of `like`.
   [[nodiscard]] Term scalar_like(const Term& like) const;
 
@@ -103,6 +99,17 @@ class Size {
 Size product_of(const Sizes& sizes);
 Sizes joined(Sizes front, const Sizes& back);
 Sizes sizes_of(const Ints& numbers);
+
+/// A 1-D int64 value.
+Term list_of(Builder& b, const Sizes& sizes);
+Term ints_of(Builder& b, const Ints& values);
+/// For an integer type, the values are truncated.
+Term numbers_of(Builder& b, DType dtype, Ints dims, const Floats& values);
+/// 0, 1, ... up to `count`, in int64.
+Term range_of(Builder& b, const Size& count);
+
+Terms terms_of(Builder& b, const Values& values);
+Values values_of(const Terms& terms);
 
 /// An ONNX operator in its newest form. The first input must be given.
 Term call(std::string_view op, const Terms& inputs, Attributes attributes = {});
@@ -133,4 +140,4 @@ Term operator<(const Term& a, double b);
 Term operator>(const Term& a, double b);
 Term operator>=(const Term& a, double b);
 
-}  // namespace nnferry::mxnet::reading
+}  // namespace nnferry
