@@ -28,16 +28,16 @@ endfunction()
 
 # Defines `add_all_ops` for one format: it calls `add_NAME_ops` of each file `ops/NAME.cpp`. A static library would drop
 # files that registered themselves. Appends the source to the list `sources`.
-function(nnferry_list_operator_families sources folder namespace)
+function(nnferry_list_operator_families sources folder namespace class)
   file(GLOB families CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/nnferry/${folder}/ops/*.cpp")
   foreach(path IN LISTS families)
     get_filename_component(family "${path}" NAME_WE)
-    string(APPEND declarations "void add_${family}_ops(Registry& registry);\n")
+    string(APPEND declarations "void add_${family}_ops(${class}& registry);\n")
     string(APPEND calls "  add_${family}_ops(registry);\n")
   endforeach()
   string(MAKE_C_IDENTIFIER "${folder}" name)
   set(output "${PROJECT_BINARY_DIR}/${name}_families.cpp")
   file(CONFIGURE OUTPUT "${output}" CONTENT
-       "namespace nnferry::${namespace} {\nclass Registry;\n${declarations}void add_all_ops([[maybe_unused]] Registry& registry) {\n${calls}}\n}\n")
+       "namespace nnferry::${namespace} {\nclass ${class};\n${declarations}void add_all_ops([[maybe_unused]] ${class}& registry) {\n${calls}}\n}\n")
   set(${sources} ${${sources}} "${output}" PARENT_SCOPE)
 endfunction()

@@ -7,9 +7,9 @@
 namespace {
 
 std::map<std::string, std::string> operators(bool legacy) {
-  const nnferry::paddle::Registry& registry = nnferry::paddle::registry();
-  std::map<std::string, std::string> refusals;
-  for (const auto& [name, converter] : legacy ? registry.legacy() : registry.pir()) refusals[name] = converter.refusal;
+  const auto& all = nnferry::registered<nnferry::paddle::Converters>();
+  std::map<std::string, std::string> refusals(all.refusals().all().begin(), all.refusals().all().end());
+  for (const auto& [name, converter] : all.of_format(legacy).all()) refusals[name].clear();
   return refusals;
 }
 

@@ -316,7 +316,7 @@ BAD_SYMBOLS = {
     "'four', which is not an integer": changed(3, attrs={"num_hidden": "four"}),
     "too large": changed(3, attrs={"num_hidden": str(2**62)}),
     "lacks the setting num_hidden": changed(3, attrs={}),
-    "the setting boost is not supported": changed(3, attrs={"num_hidden": "4", "boost": "2"}),
+    "attribute boost is not supported": changed(3, attrs={"num_hidden": "4", "boost": "2"}),
     r"fc_weight is float32\[4,3\], but it needs": changed(3, attrs={"num_hidden": "5"}),
     "too large|no file could|too many": symbol(node("_ones", "huge", shape=(2**31,) * 4)),
 }

@@ -323,7 +323,7 @@ def write_unknown(folder):
 def test_a_refusal_lists_every_problem(tmp_path):
     problems = nnferry.inspect(write_unknown(tmp_path))["problems"]
     assert sorted((each["operator"], each["reason"]) for each in problems) == [
-        ("tanh", "its attribute novelty has no converter"),
+        ("tanh", "attribute novelty is not supported"),
         ("warp", "no converter"),
     ]
 

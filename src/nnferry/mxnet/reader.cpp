@@ -64,7 +64,9 @@ Strings input_names(const fs::path& program, const fs::path& weights) {
 
 std::vector<Strings> readable_operators() {
   std::vector<Strings> names;
-  for (const reading::Converter& converter : reading::registry().all()) names.push_back(converter.names);
+  for (const auto& [name, converter] : registered<reading::Converters>().all()) {
+    if (name == converter.names.front()) names.push_back(converter.names);
+  }
   return names;
 }
 

@@ -69,7 +69,9 @@ void check_destination(const fs::path& out, bool force) {
 Checkpoint translate(Model& model, Diagnostics& diagnostics) {
   if (model.graph->outputs().empty()) fail("the model has no outputs");
   Graph& graph = *model.graph;
-  const auto has_converter = [](const Node& node) { return writing::registry().find(node.full_name()) != nullptr; };
+  const auto has_converter = [](const Node& node) {
+    return registered<writing::Converters>().find(node.full_name()) != nullptr;
+  };
   normalize(model, has_converter, diagnostics);
   const bool has_decomposed = decompose_einsums(graph);
   if ((diagnostics.empty() && rule_out_zero_sizes(graph)) || has_decomposed)

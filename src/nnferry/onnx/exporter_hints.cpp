@@ -4,25 +4,17 @@
 #include <cctype>
 #include <string_view>
 
+#include "nnferry/graph/text.h"
+
 namespace nnferry::onnx_format {
 namespace {
-
-Strings split(std::string_view text, char separator) {
-  Strings parts;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, start), text.size());
-    if (end > start) parts.emplace_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
-}
 
 /// The TorchScript exporter names a numbered module after its parent: `/layer1/layer1.0/conv` is `layer1.0.conv`.
 Strings module_path(const Strings& scope) {
   Strings path;
   for (std::size_t i = 0; i < scope.size(); ++i) {
     const bool extends = i > 0 && scope[i].starts_with(scope[i - 1] + '.');
-    for (std::string& name : split(std::string_view(scope[i]).substr(extends ? scope[i - 1].size() : 0), '.'))
+    for (std::string& name : split(std::string_view(scope[i]).substr(extends ? scope[i - 1].size() : 0), "."))
       path.push_back(std::move(name));
   }
   return path;
@@ -32,13 +24,13 @@ Strings scope_of(const Origin& origin) {
   for (const auto& [key, value] : origin.metadata) {
     if (key != "pkg.torch.onnx.name_scopes") continue;
     // Like ['', 'encoder', 'encoder.layer.0', 'linear']: the paths of the modules, then the node's own name.
-    Strings entries = split(value, '\'');
+    Strings entries = split(value, "'");
     std::erase_if(entries, [](const std::string& entry) { return entry.find_first_of("[],") != std::string::npos; });
     const bool is_unknown = entries.size() < 2 || !value.starts_with("['',");
-    return is_unknown ? Strings{} : split(entries[entries.size() - 2], '.');
+    return is_unknown ? Strings{} : split(entries[entries.size() - 2], ".");
   }
   // Like /encoder/layer.0/MatMul from PyTorch, or model/dense/MatMul from TensorFlow.
-  Strings scope = split(origin.name, '/');
+  Strings scope = split(origin.name, "/");
   if (!scope.empty()) scope.pop_back();
   return origin.name.starts_with('/') ? module_path(scope) : scope;
 }

@@ -16,12 +16,9 @@ Value* any_holds(Builder& b, Value* mask) {
 
 Value* suppress_natively(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
   Value* count = b.size(boxes, 1);
-  Value* ranks = b.cast(b.sub(count, b.range(count)), DType::Float32);
-  Value* scores = b.unsqueeze(b.where(is_candidate, ranks, b.scalar(DType::Float32, -1)), {1});
   if (rule.extra != 0) boxes = b.add(boxes, numbers_like(b, boxes, {0, 0, rule.extra, rule.extra}));
-  Value* limit = rule.limit < 0 ? b.unsqueeze(count, {0}) : b.ints({rule.limit});
-  Value* rows = b.op("NonMaxSuppression",
-                     {boxes, scores, limit, numbers_like(b, scores, {rule.threshold}), numbers_like(b, scores, {0})});
+  const Size limit = rule.limit < 0 ? Term(b, boxes).size(1) : rule.limit;
+  Value* rows = suppress_in_order({b, boxes}, Term(b, is_candidate).unsqueeze({1}), rule.threshold, limit).value();
   return b.add(b.mul(member(b, rows, 0), count), member(b, rows, 2));
 }
 
@@ -58,18 +55,14 @@ Value* pair_at(Builder& b, Value* boxes, std::int64_t first) {
   return b.slice(boxes, rank_of(boxes) - 1, first, first + 2);
 }
 
-Value* sides_of(Builder& b, Value* boxes, double extra) {
-  return b.add(b.sub(pair_at(b, boxes, 2), pair_at(b, boxes, 0)), extra);
-}
-
-Value* pair_product(Builder& b, Value* pairs) { return b.mul(member(b, pairs, 0), member(b, pairs, 1)); }
+Value* sides_of(Builder& b, Value* boxes, double extra) { return (Corners::of({b, boxes}).extent() + extra).value(); }
 
 Value* both_hold(Builder& b, Value* pairs) { return b.op("And", {member(b, pairs, 0), member(b, pairs, 1)}); }
 
 Value* area_of(Builder& b, Value* boxes, double extra) {
   Value* zero = b.scalar_like(boxes, 0);
   Value* sides = sides_of(b, boxes, 0);
-  return pair_product(b, b.where(b.op("Less", {sides, zero}), zero, b.add(sides, extra)));
+  return area({b, b.where(b.op("Less", {sides, zero}), zero, b.add(sides, extra))}).value();
 }
 
 Value* overlap_of(Builder& b, Value* first, Value* second, double extra) {
@@ -88,24 +81,11 @@ Value* overlap_of(Builder& b, Value* first, Value* second, double extra) {
 }
 
 Value* decode_boxes(Builder& b, Value* anchors, Value* shifts, Value* log_scales, double extra) {
-  Value* sides = sides_of(b, anchors, extra);
-  Value* centres = b.add(b.mul(shifts, sides), b.add(pair_at(b, anchors, 0), b.mul(sides, 0.5)));
-  Value* halves = b.mul(b.mul(b.op("Exp", {log_scales}), sides), 0.5);
-  return b.concat({b.sub(centres, halves), b.sub(b.add(centres, halves), extra)}, -1);
+  const Corners from = Corners::of({b, anchors});
+  const Term sides = from.extent() + extra;
+  const Corners to = Corners::decoded(from.low + sides * 0.5, sides, {b, shifts}, {b, log_scales});
+  return Corners{to.low, to.high - extra}.joined().value();
 }
-
-Value* positions_of(Builder& b, Value* mask) { return b.squeeze(b.op("NonZero", {mask}), {0}); }
-
-Value* count_truths(Builder& b, Value* mask, const Ints& axes) {
-  return b.cast(b.reduce("ReduceSum", b.cast(mask, DType::Int32), axes), DType::Int64);
-}
-
-Values best_of(Builder& b, Value* scores, std::int64_t limit) {
-  Value* count = b.shape(scores, rank_of(scores) - 1);
-  return b.ops("TopK", {scores, limit < 0 ? count : b.op("Min", {count, b.integer(limit)})}, {}, 2);
-}
-
-Value* rising_order(Builder& b, Value* keys) { return b.ops("TopK", {keys, b.shape(keys)}, {{"largest", 0}}, 2)[1]; }
 
 Value* image_of_rows(Builder& b, Value* counts, Value* total) {
   Value* ends = b.op("CumSum", {b.cast(b.flatten(counts), DType::Int64), b.integer(0)});

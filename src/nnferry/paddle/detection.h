@@ -3,17 +3,15 @@
 #include <cstdint>
 #include <functional>
 
-#include "nnferry/build/builder.h"
+#include "nnferry/build/boxes.h"
 
-/// What the detection operators share. Boxes are x1, y1, x2, y2 along the last axis. `extra` is added to their sides:
-/// 1 where the coordinates count pixels, and 0 where they are normalised.
+/// Where Paddle's detection operators depart from the common kit. Boxes are x1, y1, x2, y2 along the last axis. `extra`
+/// is added to their sides: 1 where the coordinates count pixels, and 0 where they are normalised.
 namespace nnferry::paddle {
 
 /// Two neighbours along the last axis: 0 for a box's first corner, and 2 for its second.
 Value* pair_at(Builder& b, Value* boxes, std::int64_t first);
 Value* sides_of(Builder& b, Value* boxes, double extra);
-/// The product of the two numbers along the last axis.
-Value* pair_product(Builder& b, Value* pairs);
 /// Whether both truths along the last axis hold.
 Value* both_hold(Builder& b, Value* pairs);
 /// 0 for a box that is inside out.
@@ -23,13 +21,6 @@ Value* overlap_of(Builder& b, Value* first, Value* second, double extra);
 /// Shifts and scales `anchors`. Shifts are in units of their sides.
 Value* decode_boxes(Builder& b, Value* anchors, Value* shifts, Value* log_scales, double extra);
 
-/// The positions of the truths in a 1-D mask.
-Value* positions_of(Builder& b, Value* mask);
-Value* count_truths(Builder& b, Value* mask, const Ints& axes);
-/// The scores along the last axis in falling order and their positions, cut to `limit` unless that is negative.
-Values best_of(Builder& b, Value* scores, std::int64_t limit);
-/// The positions that put 1-D integers in rising order.
-Value* rising_order(Builder& b, Value* keys);
 /// For each of `total` rows, the image that it belongs to, when the images have `counts` rows in turn.
 Value* image_of_rows(Builder& b, Value* counts, Value* total);
 

@@ -75,7 +75,11 @@ struct Op::Found {
 };
 
 Op::Op(Translator& translator, const Operation& operation, const Signature& signature)
-    : translator_(&translator), operation_(&operation), signature_(&signature), results_(operation.outputs.size()) {
+    : translator_(&translator),
+      operation_(&operation),
+      signature_(&signature),
+      attributes_(operation.attributes),
+      results_(operation.outputs.size()) {
   if (signature.is_legacy || is_variadic(signature)) return;
   // Older PIR versions keep some of the last operands as attributes. Any other difference could shift their meaning.
   bool fits = operation.inputs.size() <= signature.operands.size();
@@ -111,7 +115,10 @@ Op::Found Op::locate(std::string_view name) const {
 
 Op::Found Op::read(std::string_view name) {
   Found found = locate(name);
-  read_.insert(found.keys.begin(), found.keys.end());
+  for (const std::string& key : found.keys) {
+    read_operands_.insert(key);
+    if (key.starts_with('@')) attributes_.ignore({key.substr(1)});
+  }
   return found;
 }
 
@@ -260,14 +267,11 @@ std::vector<Values> Op::finish(const Values& returned) {
   for (std::size_t position = 0; const Slot& slot : operation_->inputs) {
     const std::string key = is_legacy() ? slot.name : std::to_string(position);
     const bool is_named = !is_legacy() && position < signature_->operands.size();
-    if (!is_variadic(*signature_) && !slot.variables.empty() && !read_.contains(key))
+    if (!is_variadic(*signature_) && !slot.variables.empty() && !read_operands_.contains(key))
       fail("its operand {} has no converter", printable(is_named ? signature_->operands[position].name : key));
     ++position;
   }
-  for (const Attribute& attribute : operation_->attributes) {
-    if (!read_.contains('@' + attribute.name) && !is_harmless(attribute))
-      fail("its attribute {} has no converter", printable(attribute.name));
-  }
+  attributes_.check_all_read(is_harmless);
   return std::move(results_);
 }
 

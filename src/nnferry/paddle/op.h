@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "nnferry/build/builder.h"
+#include "nnferry/convert/attribute_reader.h"
 
 namespace nnferry::paddle {
 
@@ -89,7 +90,8 @@ class Op {
   Translator* translator_;
   const Operation* operation_;
   const Signature* signature_;
-  std::set<std::string, std::less<>> read_;
+  AttributeReader attributes_;
+  std::set<std::string, std::less<>> read_operands_;
   std::vector<Values> results_;
 };
 

@@ -1,25 +1,12 @@
 #include "nnferry/paddle/registry.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "nnferry/paddle/signature.h"
 
 namespace nnferry::paddle {
 
-void add_all_ops(Registry& registry);
-
 namespace {
-
-Strings split(std::string_view text, std::string_view separators) {
-  Strings parts;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find_first_of(separators, start), text.size());
-    if (end > start) parts.emplace_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
-}
 
 /// One format's part of a signature, like `reduce_sum: X @dim -> Out {keepdim=keep_dim}`.
 struct Part {
@@ -76,42 +63,27 @@ Signature legacy_signature(const Part& own, Part legacy) {
   return signature;
 }
 
-void insert(Registry::Table& table, Signature signature, const Convert& convert) {
-  const std::string type = signature.type;
-  Converter& converter = table[type];
-  if (converter.signature) throw std::logic_error("the Paddle operator " + type + " is registered twice");
-  converter = {std::make_shared<const Signature>(std::move(signature)), convert, {}};
+void insert(Registry<Converter>& table, const Signature& signature, const Convert& convert) {
+  table.add(signature.type, {std::make_shared<const Signature>(signature), convert});
 }
 
 }  // namespace
 
-void Registry::add(std::string_view signature, const Convert& convert) {
+void Converters::add(std::string_view signature, const Convert& convert) {
   const Strings parts = split(signature, "|");
   insert(pir_, own_signature(Part(parts.front())), convert);
   if (parts.size() > 1) add_legacy(signature, convert);
 }
 
-void Registry::add_legacy(std::string_view signature, const Convert& convert) {
+void Converters::add_legacy(std::string_view signature, const Convert& convert) {
   const Strings parts = split(signature, "|");
   const Part own(parts.front());
   for (std::size_t i = parts.size() > 1 ? 1 : 0; i < parts.size(); ++i)
     insert(legacy_, legacy_signature(own, Part(parts[i])), convert);
 }
 
-void Registry::refuse(std::initializer_list<std::string_view> names, std::string_view reason) {
-  for (const std::string_view name : names) {
-    for (Table* table : {&legacy_, &pir_})
-      table->try_emplace(std::string(name), Converter{.refusal = std::string(reason)});
-  }
-}
-
-const Registry& registry() {
-  static const Registry kRegistry = [] {
-    Registry all;
-    add_all_ops(all);
-    return all;
-  }();
-  return kRegistry;
+void Converters::refuse(std::initializer_list<std::string_view> names, std::string_view reason) {
+  for (const std::string_view name : names) refusals_.add(name, std::string(reason));
 }
 
 }  // namespace nnferry::paddle

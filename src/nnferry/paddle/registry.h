@@ -2,12 +2,12 @@
 
 #include <functional>
 #include <initializer_list>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "nnferry/convert/registry.h"
 #include "nnferry/paddle/op.h"
 
 namespace nnferry::paddle {
@@ -26,16 +26,13 @@ using Convert = std::function<Results(Op& op, Builder& b)>;
 
 /// What one operator name means in one format.
 struct Converter {
-  std::shared_ptr<const Signature> signature;  ///< Null for an operator that is refused.
+  std::shared_ptr<const Signature> signature;
   Convert convert;
-  std::string refusal;
 };
 
 /// The converters from Paddle's operators to ONNX's newest forms. One converter serves both formats.
-class Registry {
+class Converters {
  public:
-  using Table = std::map<std::string, Converter, std::less<>>;
-
   /// PIR lists operands by position and the legacy format by slot, so `signature` names both:
   ///
   ///     "sum: x axis -> out | reduce_sum: X @dim -> Out {dtype=out_dtype keepdim=keep_dim}"
@@ -52,14 +49,16 @@ class Registry {
   /// Operators of either format that have no exact form, and why, like "it works on LoD sequences, which ONNX lacks".
   void refuse(std::initializer_list<std::string_view> names, std::string_view reason);
 
-  [[nodiscard]] const Table& legacy() const { return legacy_; }
-  [[nodiscard]] const Table& pir() const { return pir_; }
+  [[nodiscard]] const Registry<Converter>& of_format(bool is_legacy) const { return is_legacy ? legacy_ : pir_; }
+  /// These count only in a format that has no converter of the name.
+  [[nodiscard]] const Registry<std::string>& refusals() const { return refusals_; }
 
  private:
-  Table legacy_;
-  Table pir_;
+  Registry<Converter> legacy_;
+  Registry<Converter> pir_;
+  Registry<std::string> refusals_;
 };
 
-const Registry& registry();
+void add_all_ops(Converters& registry);
 
 }  // namespace nnferry::paddle

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "nnferry/graph/text.h"
 #include "nnferry/paddle/registry.h"
 #include "nnferry/paddle/signature.h"
 
@@ -12,11 +13,11 @@ namespace {
 constexpr std::string_view kCustomPrefix = "custom_op.";
 constexpr std::string_view kCustomDomain = "Paddle";
 
-const Converter* find_converter(std::string_view type, bool is_legacy) {
-  const Registry::Table& table = is_legacy ? registry().legacy() : registry().pir();
-  auto found = table.find(type);
-  if (found == table.end() && !is_legacy && type.ends_with('_')) found = table.find(type.substr(0, type.size() - 1));
-  return found == table.end() ? nullptr : &found->second;
+/// PIR's in-place spelling of an operator ends in `_`.
+template <typename Entry>
+const Entry* find(const Registry<Entry>& table, std::string_view type, bool is_legacy) {
+  const Entry* found = table.find(type);
+  return found == nullptr && !is_legacy && type.ends_with('_') ? table.find(type.substr(0, type.size() - 1)) : found;
 }
 
 std::string plain_name(const std::string& type) {
@@ -24,12 +25,7 @@ std::string plain_name(const std::string& type) {
 }
 
 Strings scope_of(std::string_view path) {
-  Strings scope;
-  for (std::size_t start = 0; start < path.size();) {
-    const std::size_t end = std::min(path.find('/', start), path.size());
-    if (end > start) scope.emplace_back(path.substr(start, end - start));
-    start = end + 1;
-  }
+  Strings scope = split(path, "/");
   if (!scope.empty()) scope.erase(scope.begin());  // The model itself.
   return scope;
 }
@@ -131,7 +127,8 @@ Value* Translator::current(VariableId id) {
 }
 
 void Translator::run(const Operation& operation) {
-  const Converter* converter = find_converter(operation.type, program_->is_legacy);
+  const Converters& all = registered<Converters>();
+  const Converter* converter = find(all.of_format(program_->is_legacy), operation.type, program_->is_legacy);
   const std::shared_ptr<const Origin> origin = origin_of(operation, converter);
   builder_.set_origin(origin);
   const auto stand_in = [&](std::string reason, std::string advice) {
@@ -142,12 +139,14 @@ void Translator::run(const Operation& operation) {
   try {
     if (const auto renamed = options_->renamed_ops.find(origin->op); renamed != options_->renamed_ops.end()) {
       results = convert_custom(operation, renamed->second);
-    } else if (converter == nullptr) {
+    } else if (converter != nullptr) {
+      results = convert(operation, *converter);
+    } else if (const std::string* reason = find(all.refusals(), operation.type, program_->is_legacy)) {
+      results = stand_in(*reason, "");
+    } else {
       results = stand_in("no converter",
                          "cut the model before it with --output, or map a custom operator to an ONNX one with "
                          "--rename-op OP=DOMAIN::NAME");
-    } else {
-      results = convert(operation, *converter);
     }
   } catch (const Error& error) {
     results = stand_in(error.what(), "");
@@ -167,7 +166,6 @@ void Translator::run(const Operation& operation) {
 }
 
 std::vector<Values> Translator::convert(const Operation& operation, const Converter& converter) {
-  if (!converter.signature) fail("{}", converter.refusal);
   const auto attempt = [&] {
     Op op(*this, operation, *converter.signature);
     return op.finish(converter.convert(op, builder_).values);
@@ -238,7 +236,7 @@ void Translator::bind(const Slot& slot, const Values& values) {
 
 std::shared_ptr<const Origin> Translator::origin_of(const Operation& operation, const Converter* converter) const {
   auto origin = std::make_shared<Origin>(Origin{.op = plain_name(operation.type), .scope = scope_of(operation.scope)});
-  const bool has_results = converter != nullptr && converter->signature && !converter->signature->results.empty();
+  const bool has_results = converter != nullptr && !converter->signature->results.empty();
   const Strings main_slots = has_results ? converter->signature->results.front().sources : Strings();
   for (const Slot& slot : operation.inputs) {
     for (const VariableId id : slot.variables) origin->inputs.push_back(variable(id).name);

@@ -110,7 +110,7 @@ std::vector<CustomFunction> CustomCalls::name_functions(py::Names& names) {
 }
 
 const Converter* CustomCalls::converter(const Node& node) const {
-  return find(node) != nullptr ? &converter_ : registry().find(node.full_name());
+  return find(node) != nullptr ? &converter_ : registered<Converters>().find(node.full_name());
 }
 
 void CustomCalls::convert(Op& op) const {

@@ -19,23 +19,6 @@ Expr helper(std::string_view name, const Exprs& arguments) {
   return py::name("ops").method(name, arguments);
 }
 
-std::int64_t Op::integer(std::string_view name, std::int64_t fallback) {
-  return attribute<std::int64_t>(name).value_or(fallback);
-}
-double Op::real(std::string_view name, float fallback) { return attribute<double>(name).value_or(fallback); }
-Ints Op::ints(std::string_view name, Ints fallback) { return attribute<Ints>(name).value_or(std::move(fallback)); }
-
-std::string Op::choice(std::string_view name, std::initializer_list<std::string_view> allowed) {
-  std::string text = attribute<std::string>(name).value_or("");
-  if (text.empty()) return std::string(*allowed.begin());
-  if (std::ranges::count(allowed, text) == 0) fail("{} '{}' is not defined", name, text);
-  return text;
-}
-
-void Op::ignore(std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) read_attributes_.emplace_back(name);
-}
-
 DType Op::carrier(DType dtype) const {
   if (elements_ == Elements::AsIs) return dtype;
   if (is_unsigned(dtype) && bit_width(dtype) > 8) return DType::Int64;
@@ -209,10 +192,7 @@ void Op::results(const Expr& sequence, std::size_t count) {
 }
 
 void Op::check_finished() const {
-  for (const Attribute& attribute : node_->attributes) {
-    if (std::ranges::count(read_attributes_, attribute.name) == 0)
-      fail("attribute {} is not supported", attribute.name);
-  }
+  check_all_read();
   for (std::size_t slot = 0; slot < node_->outputs().size(); ++slot) {
     if (wants(slot) && (slot >= given_.size() || !given_[slot])) fail("output {} is not supported", slot);
   }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "nnferry/convert/attribute_reader.h"
 #include "nnferry/graph/graph.h"
 #include "nnferry/torch/python/expr.h"
 #include "nnferry/torch/registry.h"
@@ -31,29 +32,13 @@ Expr helper(std::string_view name, const Exprs& arguments);
 Expr flip_top_bit(const Expr& x);
 
 /// What a converter sees of its node, and how it answers. To refuse the node, it calls `fail` with the reason.
-class Op {
+class Op : public AttributeReader {
  public:
-  Op(Emitter& emitter, const Node& node, Elements elements) : emitter_(&emitter), node_(&node), elements_(elements) {}
+  Op(Emitter& emitter, const Node& node, Elements elements)
+      : AttributeReader(node.attributes), emitter_(&emitter), node_(&node), elements_(elements) {}
 
   [[nodiscard]] const Node& node() const { return *node_; }
   [[nodiscard]] Emitter& emitter() const { return *emitter_; }
-
-  // Attributes. One that the converter neither reads nor ignores is a refusal.
-
-  template <typename T>
-  std::optional<T> attribute(std::string_view name) {
-    ignore({name});
-    return node_->attributes.get<T>(name);
-  }
-  std::int64_t integer(std::string_view name, std::int64_t fallback);
-  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
-  /// The fallback is a float, as ONNX's attributes are.
-  double real(std::string_view name, float fallback);
-  Ints ints(std::string_view name, Ints fallback = {});
-  /// Refuses any other text than one of `allowed`. The first is the default.
-  std::string choice(std::string_view name, std::initializer_list<std::string_view> allowed);
-  /// For attributes that do not change the result.
-  void ignore(std::initializer_list<std::string_view> names);
 
   // What is known of the inputs.
 
@@ -135,7 +120,6 @@ class Op {
   Emitter* emitter_;
   const Node* node_;
   Elements elements_;
-  Strings read_attributes_;
   std::vector<std::optional<Expr>> inputs_;
   std::vector<bool> given_;
   std::optional<Expr> string_table_;

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
-#include <string>
 #include <string_view>
+
+#include "nnferry/convert/registry.h"
 
 namespace nnferry::pytorch {
 
@@ -28,17 +28,11 @@ struct Converter {
 };
 
 /// The converters from operators, in their newest form, to PyTorch.
-class Registry {
+class Converters : public Registry<Converter> {
  public:
-  /// `op` is `Resize`, or `domain::Name`.
   void add(std::string_view op, std::function<void(Op&)> convert, Elements elements = Elements::AsIs);
-  [[nodiscard]] const Converter* find(std::string_view op) const;
-  [[nodiscard]] const std::map<std::string, Converter, std::less<>>& all() const { return converters_; }
-
- private:
-  std::map<std::string, Converter, std::less<>> converters_;
 };
 
-const Registry& registry();
+void add_all_ops(Converters& registry);
 
 }  // namespace nnferry::pytorch

@@ -27,7 +27,7 @@ std::vector<OperatorSupport> operator_support() {
     if (each.has_function_body) entry.handling = "function";
     if (each.is_deprecated && opset::steps().all().contains(each.name)) entry.handling = "step";
   }
-  for (const auto& [name, converter] : registry().all()) {
+  for (const auto& [name, converter] : registered<Converters>().all()) {
     if (!name.starts_with("nnferry::")) row_of(name).handling = "converter";  // No file holds the internal ones.
   }
   for (const char* name : {"Constant", "CastLike"}) row_of(name).handling = "pass";

@@ -252,14 +252,6 @@ std::optional<Sketch> Draw::finish() {
   return std::move(sketch_);
 }
 
-void Registry::add(std::string_view ops, Recipe recipe) {
-  for (std::size_t start = 0; start < ops.size();) {
-    const std::size_t end = std::min(ops.find(' ', start), ops.size());
-    by_name_.emplace(ops.substr(start, end - start), recipe);
-    start = end + 1;
-  }
-}
-
 Ints joined(Ints front, const Ints& back) {
   for (const std::int64_t dim : back) front.push_back(dim);
   return front;

@@ -7,6 +7,7 @@
 #include "nnferry/cases/sweep/definition.h"
 #include "nnferry/cases/sweep/elements.h"
 #include "nnferry/cases/sweep/sketch.h"
+#include "nnferry/convert/registry.h"
 
 namespace nnferry::cases::sweep {
 
@@ -111,18 +112,9 @@ class Draw : public Random {
 /// Describes the valid inputs and attributes of an operator.
 using Recipe = void (*)(Draw&);
 
-class Registry {
- public:
-  /// `ops` are names with spaces between them.
-  void add(std::string_view ops, Recipe recipe);
-  [[nodiscard]] const std::map<std::string, Recipe>& by_name() const { return by_name_; }
+class Recipes : public Registry<Recipe> {};
 
- private:
-  std::map<std::string, Recipe> by_name_;
-};
-
-/// Calls `add_NAME_ops` of each file `ops/NAME.cpp`. The build defines it.
-void add_all_ops(Registry& registry);
+void add_all_ops(Recipes& registry);
 
 /// `front`, then `back`.
 Ints joined(Ints front, const Ints& back);

@@ -12,14 +12,7 @@ constexpr std::uint64_t kVariants = 4;
 /// ONNX Runtime promises nothing below it, so few cases there get an answer.
 constexpr int kFirstCommonOpset = 7;
 
-const std::map<std::string, Recipe>& recipes() {
-  static const Registry all = [] {
-    Registry result;
-    add_all_ops(result);
-    return result;
-  }();
-  return all.by_name();
-}
+const Recipes::Table& recipes() { return registered<Recipes>().all(); }
 
 const Definition& draw_definition(Random& random, const std::vector<Definition>& definitions) {
   std::vector<const Definition*> tickets;

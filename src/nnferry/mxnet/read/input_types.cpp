@@ -28,7 +28,7 @@ Facts::Known annotated(const SymbolNode& variable, const Symbol& symbol, Annotat
 
 void relate(Facts& facts, const Symbol& symbol, const Params& params, std::size_t place) {
   const SymbolNode& node = symbol.nodes[place];
-  const Converter* converter = registry().find(node.op);
+  const Converter* converter = registered<Converters>().find(node.op);
   if (converter == nullptr || !converter->relate) return;
   std::vector<std::size_t> inputs;
   std::vector<std::optional<Ints>> stored;

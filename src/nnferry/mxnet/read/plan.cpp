@@ -48,7 +48,7 @@ void check_weights(const Symbol& symbol, const Params& params, const Plan& plan,
   Strings missing;
   for (std::size_t place = 0; place < symbol.nodes.size(); ++place) {
     const SymbolNode& node = symbol.nodes[place];
-    const Converter* converter = plan.is_needed[place] ? registry().find(node.op) : nullptr;
+    const Converter* converter = plan.is_needed[place] ? registered<Converters>().find(node.op) : nullptr;
     for (std::size_t slot = 0; converter != nullptr && slot < node.inputs.size(); ++slot) {
       const SymbolNode& input = symbol.nodes[node.inputs[slot].node];
       if (converter->role(slot) == 'w' && input.is_variable() && !params.contains(input.name) &&
@@ -74,7 +74,7 @@ void check_weights(const Symbol& symbol, const Params& params, const Plan& plan,
 }
 
 std::vector<Entry> live_inputs(const SymbolNode& node) {
-  const Converter* converter = registry().find(node.op);
+  const Converter* converter = registered<Converters>().find(node.op);
   const std::size_t count = converter != nullptr ? converter->roles.find('-') : node.inputs.size();
   return {node.inputs.begin(), node.inputs.begin() + std::min(count, node.inputs.size())};
 }

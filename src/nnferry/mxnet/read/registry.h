@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "nnferry/convert/registry.h"
 
 namespace nnferry::mxnet::reading {
 
@@ -28,22 +29,15 @@ struct Converter {
 };
 
 /// The converters from MXNet's operators.
-class Registry {
+class Converters : public Registry<Converter> {
  public:
   /// `names` are separated by spaces.
   void add(std::string_view names, std::function<void(Op&)> convert, Relate relate = {}, std::string_view roles = "d");
   /// For an operator whose inputs and result all have one shape and type.
   void add_elementwise(std::string_view names, std::function<void(Op&)> convert, std::string_view roles = "e");
-
-  [[nodiscard]] const Converter* find(std::string_view name) const;
-  [[nodiscard]] const std::vector<Converter>& all() const { return converters_; }
-
- private:
-  std::vector<Converter> converters_;
-  std::map<std::string, std::size_t, std::less<>> places_;
 };
 
-const Registry& registry();
+void add_all_ops(Converters& registry);
 
 /// The common ways to relate. Each also gives the first input and the result one element type.
 void same_shape(Relations& node);  ///< The first input has the result's shape.

@@ -57,10 +57,9 @@ T required(std::string_view name, std::optional<T> value, std::optional<T> fallb
 }  // namespace
 
 std::optional<std::string_view> Settings::text(std::string_view name) {
-  const auto found = texts_->find(name);
-  if (found == texts_->end()) return std::nullopt;
-  read_.insert(found->first);
-  const std::string_view value = trimmed(found->second);
+  const AttributeValue* found = texts_.find(name);
+  if (found == nullptr) return std::nullopt;
+  const std::string_view value = trimmed(std::get<std::string>(*found));
   return value == "None" ? std::nullopt : std::optional(value);
 }
 
@@ -132,15 +131,11 @@ Floats Settings::reals(std::string_view name, Floats fallback) {
   return values.empty() ? std::move(fallback) : values;
 }
 
-void Settings::ignore(std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) text(name);
-}
-
 void Settings::check_all_read() const {
-  for (const auto& [name, value] : *texts_) {
-    const bool only_tunes = name == "workspace" || name == "ctx" || name.starts_with("cudnn_") || name == "mkldnn_off";
-    if (!only_tunes && !read_.contains(name)) fail("the setting {} is not supported", name);
-  }
+  texts_.check_all_read([](const Attribute& setting) {
+    const std::string& name = setting.name;
+    return name == "workspace" || name == "ctx" || name.starts_with("cudnn_") || name == "mkldnn_off";
+  });
 }
 
 }  // namespace nnferry::mxnet::reading

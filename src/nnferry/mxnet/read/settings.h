@@ -3,12 +3,11 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "nnferry/graph/tensor.h"
+#include "nnferry/convert/attribute_reader.h"
 #include "nnferry/mxnet/read/symbol.h"
 
 namespace nnferry::mxnet::reading {
@@ -17,11 +16,11 @@ namespace nnferry::mxnet::reading {
 /// given. Without a fallback, a setting is required.
 class Settings {
  public:
-  explicit Settings(const TextMap& texts) : texts_(&texts) {}
+  explicit Settings(const Attributes& texts) : texts_(texts) {}
 
   std::optional<std::string_view> text(std::string_view name);
   /// Whether it is given as `None`, for the settings where that differs from their default.
-  bool is_none(std::string_view name) { return !text(name) && texts_->contains(name); }
+  bool is_none(std::string_view name) { return !text(name) && texts_.find(name) != nullptr; }
   /// One of `choices`; the first if it is not given.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);
   bool flag(std::string_view name, bool fallback = false);
@@ -40,13 +39,12 @@ class Settings {
   Floats reals(std::string_view name, Floats fallback = {});
 
   /// For settings that have no bearing on inference.
-  void ignore(std::initializer_list<std::string_view> names);
+  void ignore(std::initializer_list<std::string_view> names) { texts_.ignore(names); }
   /// Throws if there is a setting that was neither read nor ignored.
   void check_all_read() const;
 
  private:
-  const TextMap* texts_;
-  std::set<std::string_view> read_;
+  AttributeReader texts_;
 };
 
 }  // namespace nnferry::mxnet::reading

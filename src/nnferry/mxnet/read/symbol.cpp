@@ -57,7 +57,7 @@ void read_attributes(const Json& json, SymbolNode& node) {
     const bool is_users = node.is_variable() || (group == "attr" && json.contains("param"));
     for (const auto& [key, value] : found->get_ref<const Json::object_t&>()) {
       if (!value.is_string()) fail("its attribute {} is not text", printable(key));
-      (is_users || is_annotation(key) ? node.annotations : node.settings)[key] = value.get<std::string>();
+      (is_users || is_annotation(key) ? node.annotations : node.settings).set(key, value.get<std::string>());
     }
   }
 }
@@ -108,10 +108,8 @@ class Parser {
       }
     }
     // -1 stood for the whole tensor.
-    if (symbol_.version < 905 && (node.op == "argmax" || node.op == "argmin")) {
-      std::erase_if(node.settings,
-                    [](const auto& setting) { return setting.first == "axis" && setting.second == "-1"; });
-    }
+    if (symbol_.version < 905 && (node.op == "argmax" || node.op == "argmin") && node.settings.text("axis", "") == "-1")
+      node.settings.erase("axis");
   }
 
   /// Returns the node's place. Variables are bound by name, so those of one name are one.

@@ -2,10 +2,11 @@
 
 #include <cstddef>
 #include <functional>
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "nnferry/graph/attributes.h"
 
 namespace nnferry::mxnet::reading {
 
@@ -17,14 +18,12 @@ struct Entry {
   friend auto operator<=>(const Entry&, const Entry&) = default;
 };
 
-using TextMap = std::map<std::string, std::string, std::less<>>;
-
 struct SymbolNode {
   std::string op;  ///< `null` for a variable.
   std::string name;
   std::vector<Entry> inputs;
-  TextMap settings;     ///< What the operator is given.
-  TextMap annotations;  ///< `__shape__` and its kin.
+  Attributes settings;     ///< What the operator is given, all as text.
+  Attributes annotations;  ///< `__shape__` and its kin.
 
   [[nodiscard]] bool is_variable() const { return op == "null"; }
 };

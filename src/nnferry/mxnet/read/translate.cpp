@@ -16,8 +16,7 @@ namespace {
 
 /// Gluon stores a block's constants, such as anchors, beside its parameters. Their initializer's name tells them.
 bool is_gluon_constant(const SymbolNode& node) {
-  const auto initializer = node.annotations.find("__init__");
-  return node.is_variable() && initializer != node.annotations.end() && initializer->second.starts_with("Constant_");
+  return node.is_variable() && node.annotations.text("__init__", "").starts_with("Constant_");
 }
 
 /// What a node has become.
@@ -73,7 +72,7 @@ class Translator {
     const bool follows_fault =
         std::ranges::any_of(entries, [&](const Entry& entry) { return converted_[entry.node].is_in_doubt; });
     result.is_in_doubt = true;
-    const Converter* converter = registry().find(node.op);
+    const Converter* converter = registered<Converters>().find(node.op);
     if (converter == nullptr) return report(origin, "it has no converter", cut_advice(entries, follows_fault));
     try {
       Op op(node, inputs_of(entries, *origin), builder_, symbol_->has_numpy_shapes);

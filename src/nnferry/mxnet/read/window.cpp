@@ -8,38 +8,25 @@ bool has_channels_last(Settings& settings) {
   return settings.choice("layout", {"NCHW", "NCW", "NCDHW", "NWC", "NHWC", "NDHWC"}).ends_with('C');
 }
 
-Window Window::read(Op& op) {
-  Window window{op.ints("kernel")};
-  if (window.rank() < 1 || window.rank() > 3) fail("its kernel has {} axes", window.rank());
-  window.per_axis(op, "kernel", 1);
-  window.strides = window.per_axis(op, "stride", 1);
-  window.pads = window.per_axis(op, "pad", 0);
-  return window;
+Window window_of(Op& op) {
+  const std::int64_t rank = std::ssize(op.ints("kernel"));
+  if (rank < 1 || rank > 3) fail("its kernel has {} axes", rank);
+  const Window window = Window::checked(per_axis(op, "kernel", rank, 1), per_axis(op, "stride", rank, 1), {}, {});
+  return window.padded_evenly(per_axis(op, "pad", rank, 0));
 }
 
-Ints Window::per_axis(Op& op, std::string_view name, std::int64_t least) const {
-  Ints values = op.ints(name, Ints(rank(), least));
+Ints per_axis(Op& op, std::string_view name, std::int64_t rank, std::int64_t least) {
+  Ints values = op.ints(name, Ints(rank, least));
   // MXNet's `same` pooling has one axis, but demands three pads.
-  while (std::ssize(values) > rank() && values.back() == least) values.pop_back();
-  if (std::ssize(values) != rank()) fail("{} has {} numbers for {} axes", name, values.size(), rank());
+  while (std::ssize(values) > rank && values.back() == least) values.pop_back();
+  if (std::ssize(values) != rank) fail("{} has {} numbers for {} axes", name, values.size(), rank);
   if (std::ranges::min(values) < least) fail("{} holds {}", name, std::ranges::min(values));
   return values;
 }
 
-Attributes Window::attributes() const {
-  Ints both_ends = pads;
-  both_ends.insert(both_ends.end(), pads.begin(), pads.end());
-  return {{"kernel_shape", kernel}, {"strides", strides}, {"pads", both_ends}};
-}
-
 Term pad_spatial(const Term& x, const Ints& before, const Ints& after, double number) {
-  Ints pads;
-  for (const Ints* side : {&before, &after}) {
-    pads.insert(pads.end(), {0, 0});
-    pads.insert(pads.end(), side->begin(), side->end());
-  }
-  if (pads == Ints(pads.size())) return x;
-  return call("Pad", {x, ints_of(x.builder(), pads), number == 0 ? Term() : x.scalar(number)});
+  Builder& b = x.builder();
+  return {b, nnferry::pad_spatial(b, x.value(), {b.ints(before), b.ints(after)}, number)};
 }
 
 }  // namespace nnferry::mxnet::reading

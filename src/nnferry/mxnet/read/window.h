@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nnferry/build/window.h"
 #include "nnferry/mxnet/read/op.h"
 
 namespace nnferry::mxnet::reading {
@@ -7,21 +8,10 @@ namespace nnferry::mxnet::reading {
 /// Whether the `layout` setting puts the channels last.
 bool has_channels_last(Settings& settings);
 
-/// How a convolution or a pooling slides. MXNet pads both ends of an axis alike.
-struct Window {
-  Ints kernel;
-  Ints strides;
-  Ints pads;
-
-  /// Reads `kernel`, `stride` and `pad`.
-  static Window read(Op& op);
-
-  [[nodiscard]] std::int64_t rank() const { return std::ssize(kernel); }
-  /// A setting with one number for each axis, none below `least`, which is also the default.
-  Ints per_axis(Op& op, std::string_view name, std::int64_t least) const;
-  /// ONNX's `kernel_shape`, `strides` and `pads`.
-  [[nodiscard]] Attributes attributes() const;
-};
+/// Reads `kernel`, `stride` and `pad`. MXNet pads both ends of an axis alike.
+Window window_of(Op& op);
+/// A setting with one number for each of `rank` axes, none below `least`, which is also the default.
+Ints per_axis(Op& op, std::string_view name, std::int64_t rank, std::int64_t least);
 
 /// Pads the axes after the first two with `number`.
 Term pad_spatial(const Term& x, const Ints& before, const Ints& after, double number);

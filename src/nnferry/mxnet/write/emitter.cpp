@@ -155,7 +155,7 @@ void Emitter::emit(Node& node) {
     lacks_.erase(output);
     if (output != nullptr && reads_data && !node.is("Shape") && !node.is("Size")) from_data_.insert(output);
   }
-  const Registry::Converter* convert = registry().find(node.full_name());
+  const Converter* convert = registered<Converters>().find(node.full_name());
   if (diagnostics_->has_report_on(node) && convert != nullptr) return give_up(node, {});
   if (std::ranges::all_of(node.outputs(), [](const Value* y) { return y == nullptr || is_empty(*y); })) return;
   net_->set_scope(node.origin->label());

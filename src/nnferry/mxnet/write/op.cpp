@@ -6,32 +6,12 @@
 
 namespace nnferry::mxnet::writing {
 
-void add_all_ops(Registry& registry);  // The build writes it.
-
 DType working_type(DType dtype) {
   const DType held = held_type(dtype);
   return held == DType::Float16 ? DType::Float32 : held;
 }
 
 Net& Op::net() const { return emitter_->net(); }
-
-std::int64_t Op::integer(std::string_view name, std::int64_t fallback) {
-  return attribute<std::int64_t>(name).value_or(fallback);
-}
-
-double Op::real(std::string_view name, float fallback) { return attribute<double>(name).value_or(fallback); }
-
-Ints Op::ints(std::string_view name, Ints fallback) { return attribute<Ints>(name).value_or(std::move(fallback)); }
-
-std::string Op::choice(std::string_view name, std::initializer_list<std::string_view> allowed) {
-  std::string text = attribute<std::string>(name).value_or(std::string(*allowed.begin()));
-  if (std::ranges::find(allowed, text) == allowed.end()) fail("{} '{}' has no form in MXNet", name, text);
-  return text;
-}
-
-void Op::ignore(std::initializer_list<std::string_view> names) {
-  read_attributes_.insert(read_attributes_.end(), names.begin(), names.end());
-}
 
 bool Op::has(std::size_t slot) const { return node_->input(slot) != nullptr && !is_empty(*node_->input(slot)); }
 
@@ -119,42 +99,21 @@ void Op::result(std::size_t slot, const Sym& value) {
 }
 
 void Op::check_finished() const {
-  for (const Attribute& attribute : node_->attributes) {
-    if (std::ranges::find(read_attributes_, attribute.name) == read_attributes_.end())
-      fail("its attribute {} has no form in MXNet", attribute.name);
-  }
+  check_all_read();
   for (std::size_t slot = 0; slot < node_->outputs().size(); ++slot) {
     if (wants(slot) && !emitter_->is_bound(*node_->output(slot))) fail("its output {} has no form in MXNet", slot);
   }
 }
 
-void Registry::add(std::string_view op, Converter convert) {
-  if (!converters_.emplace(op, std::move(convert)).second) fail("{} has two converters", op);
-}
-
-void Registry::add_unary(std::string_view op, Sym (*formula)(const Sym&)) {
+void Converters::add_unary(std::string_view op, Sym (*formula)(const Sym&)) {
   add(op, [formula](Op& each) { each.result(formula(each.input())); });
 }
 
-void Registry::add_binary(std::string_view op, Sym (*formula)(const Sym&, const Sym&)) {
+void Converters::add_binary(std::string_view op, Sym (*formula)(const Sym&, const Sym&)) {
   add(op, [formula](Op& each) {
     const Sym a = each.input(0);
     each.result(formula(a, each.input(1)));
   });
-}
-
-const Registry::Converter* Registry::find(std::string_view op) const {
-  const auto found = converters_.find(op);
-  return found == converters_.end() ? nullptr : &found->second;
-}
-
-const Registry& registry() {
-  static const Registry kRegistry = [] {
-    Registry all;
-    add_all_ops(all);
-    return all;
-  }();
-  return kRegistry;
 }
 
 }  // namespace nnferry::mxnet::writing

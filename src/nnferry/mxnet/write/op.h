@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "nnferry/convert/attribute_reader.h"
+#include "nnferry/convert/registry.h"
 #include "nnferry/graph/graph.h"
 #include "nnferry/mxnet/write/arrays.h"
 
@@ -20,30 +21,13 @@ class Emitter;
 DType working_type(DType dtype);
 
 /// What a converter sees of its node, and how it answers. To refuse the node, it calls `fail` with the reason.
-class Op {
+class Op : public AttributeReader {
  public:
-  Op(Emitter& emitter, const Node& node) : emitter_(&emitter), node_(&node) {}
+  Op(Emitter& emitter, const Node& node) : AttributeReader(node.attributes), emitter_(&emitter), node_(&node) {}
 
   [[nodiscard]] const Node& node() const { return *node_; }
   [[nodiscard]] Emitter& emitter() const { return *emitter_; }
   [[nodiscard]] Net& net() const;
-
-  // Attributes. One that the converter neither reads nor ignores is a refusal.
-
-  template <typename T>
-  std::optional<T> attribute(std::string_view name) {
-    ignore({name});
-    return node_->attributes.get<T>(name);
-  }
-  std::int64_t integer(std::string_view name, std::int64_t fallback);
-  bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
-  /// The fallback is a float, as ONNX's attributes are.
-  double real(std::string_view name, float fallback);
-  Ints ints(std::string_view name, Ints fallback = {});
-  /// Refuses any other text than one of `allowed`. The first is the default.
-  std::string choice(std::string_view name, std::initializer_list<std::string_view> allowed);
-  /// For attributes that do not change the result.
-  void ignore(std::initializer_list<std::string_view> names);
 
   // Inputs.
 
@@ -88,25 +72,19 @@ class Op {
 
   Emitter* emitter_;
   const Node* node_;
-  Strings read_attributes_;
 };
 
-/// The converters from operators, in their newest form, to MXNet.
-class Registry {
- public:
-  using Converter = std::function<void(Op&)>;
+using Converter = std::function<void(Op&)>;
 
-  void add(std::string_view op, Converter convert);
+/// The converters from operators, in their newest form, to MXNet.
+class Converters : public Registry<Converter> {
+ public:
   /// For an operator that is a function of its one input.
   void add_unary(std::string_view op, Sym (*formula)(const Sym&));
   /// For an operator that is a function of its two inputs.
   void add_binary(std::string_view op, Sym (*formula)(const Sym&, const Sym&));
-  [[nodiscard]] const Converter* find(std::string_view op) const;
-
- private:
-  std::map<std::string, Converter, std::less<>> converters_;
 };
 
-const Registry& registry();
+void add_all_ops(Converters& registry);
 
 }  // namespace nnferry::mxnet::writing

@@ -12,7 +12,7 @@ std::vector<std::pair<std::string, std::string>> operator_support() {
     const std::string name = each.domain.empty() ? each.name : each.domain + "::" + each.name;
     // In the reverse of the order in which `normalize` tries them.
     std::string handling = each.has_function_body ? "function" : "refused";
-    if (registry().find(name) != nullptr) handling = "converter";
+    if (registered<Converters>().find(name) != nullptr) handling = "converter";
     if (name == "Constant" || name == "CastLike") handling = "pass";
     if (opset::steps().find(name, Node::kNewest) != nullptr) handling = "step";
     rows.emplace_back(name, handling);

@@ -114,7 +114,7 @@ Value* swiglu(Op& op, Builder& b, Value* x) {
 
 }  // namespace
 
-void add_activation_ops(Registry& r) {
+void add_activation_ops(Converters& r) {
   const auto add = [&](std::string_view signature, const Activation& compute) {
     r.add(signature, activation(compute));
   };

@@ -140,7 +140,7 @@ Value* array_part(Builder& b, Value* array, std::int64_t begin, std::int64_t end
                   element_type(array).dtype);
 }
 
-void add_arrays_ops(Registry& r) {
+void add_arrays_ops(Converters& r) {
   r.add("create_array: -> out", [](Op& op, Builder& b) { return array_of(b, {}, op.dtype("dtype", DType::Float32)); });
   r.add("array_write: array x i -> out | write_to_array: - X I -> Out", write);
   r.add("array_read: array i -> out | read_from_array: X I -> Out", read);

@@ -32,8 +32,8 @@ void add_pair(Floats& pairs, double first, double second) {
   pairs.insert(pairs.end(), {first, second});
 }
 
-Value* around(Builder& b, Value* centres, Value* halves) {
-  return b.concat({b.sub(centres, halves), b.add(centres, halves)}, -1);
+Value* around(Builder& b, Value* centres, Value* sides) {
+  return Corners::around({b, centres}, {b, sides}).joined().value();
 }
 
 Value* clip_to_unit(Builder& b, Value* x) { return b.op("Clip", {x, b.scalar_like(x, 0), b.scalar_like(x, 1)}); }
@@ -91,7 +91,7 @@ Results convert_prior_box(Op& op, Builder& b) {
         add_pair(sides, std::sqrt(least[size] * most[size]), std::sqrt(least[size] * most[size]));
     }
   }
-  Value* boxes = grid.normalized(b, around(b, grid.centres, b.mul(pairs_like(b, grid.step, sides), 0.5)));
+  Value* boxes = grid.normalized(b, around(b, grid.centres, pairs_like(b, grid.step, sides)));
   return with_variances(op, b, op.flag("clip", true) ? clip_to_unit(b, boxes) : boxes);
 }
 
@@ -118,7 +118,7 @@ Results convert_density_prior_box(Op& op, Builder& b) {
   Value* step = b.op("Floor", {b.reduce("ReduceMean", grid.step, {0})});
   Value* spacing = b.op("Floor", {b.div(step, pairs_like(b, step, counts))});
   Value* centres = b.add(grid.centres, b.sub(b.mul(pairs_like(b, step, places), spacing), b.mul(step, 0.5)));
-  Value* boxes = grid.normalized(b, around(b, centres, b.mul(pairs_like(b, step, sides), 0.5)));
+  Value* boxes = grid.normalized(b, around(b, centres, pairs_like(b, step, sides)));
   boxes =
       b.concat({b.op("Relu", {pair_at(b, boxes, 0)}), b.op("Min", {pair_at(b, boxes, 2), b.scalar_like(step, 1)})}, 3);
   if (op.flag("clip", true)) boxes = clip_to_unit(b, boxes);
@@ -130,16 +130,15 @@ Results convert_anchor_generator(Op& op, Builder& b) {
   const Floats stride = op.reals("stride", {16, 16});
   if (stride.size() != 2) fail("it has {} strides", stride.size());
   const Floats sizes = op.reals("anchor_sizes");
-  Floats halves;
+  Floats sides;
   for (const double ratio : op.reals("aspect_ratios")) {
     const double width = std::round(std::sqrt(stride[0] * stride[1] / ratio));
     const double height = std::round(static_cast<float>(width * ratio));
-    for (const double size : sizes)
-      add_pair(halves, ((size / stride[0] * width) - 1) / 2, ((size / stride[1] * height) - 1) / 2);
+    for (const double size : sizes) add_pair(sides, (size / stride[0] * width) - 1, (size / stride[1] * height) - 1);
   }
   Value* step = numbers_like(b, map, stride);
   Value* centres = b.add(b.mul(cells_of(b, map), step), b.mul(b.sub(step, 1.0), op.real("offset", 0.5)));
-  return with_variances(op, b, around(b, b.unsqueeze(centres, {2}), pairs_like(b, map, halves)));
+  return with_variances(op, b, around(b, b.unsqueeze(centres, {2}), pairs_like(b, map, sides)));
 }
 
 Results convert_box_coder(Op& op, Builder& b) {
@@ -208,7 +207,7 @@ Results convert_yolo_box(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_boxes_ops(Registry& r) {
+void add_boxes_ops(Converters& r) {
   r.add("prior_box: input image -> out var | =: Input Image -> Boxes Variances", convert_prior_box);
   r.add_legacy("density_prior_box: input image -> out var | =: Input Image -> Boxes Variances",
                convert_density_prior_box);

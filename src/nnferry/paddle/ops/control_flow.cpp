@@ -167,7 +167,7 @@ Value* list_element(Op& op, Builder& /*b*/) {
 
 }  // namespace
 
-void add_control_flow_ops(Registry& r) {
+void add_control_flow_ops(Converters& r) {
   r.add("if: condition -> ...", branch);
   r.add("while: ... -> ...", loop);
   r.add_legacy("while: X Condition -> Out", legacy_loop);

@@ -124,7 +124,7 @@ Value* print(Op& op, Builder& /*b*/) {
 
 }  // namespace
 
-void add_creation_ops(Registry& r) {
+void add_creation_ops(Converters& r) {
   r.add("full: -> out", full);
   r.add(
       "full_with_tensor: value shape -> out | fill_constant: ValueTensor/@value ShapeTensor/ShapeTensorList/@shape -> "

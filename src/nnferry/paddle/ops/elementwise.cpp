@@ -166,7 +166,7 @@ Value* interpolate(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_elementwise_ops(Registry& r) {
+void add_elementwise_ops(Converters& r) {
   r.add("add: x y -> out | elementwise_add", arithmetic("Add", "Or"));
   r.add("subtract: x y -> out | elementwise_sub | minus", arithmetic("Sub", "Xor"));
   r.add("multiply: x y -> out | elementwise_mul", arithmetic("Mul", "And"));

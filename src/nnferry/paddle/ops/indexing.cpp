@@ -184,7 +184,7 @@ Value* gather_tree(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_indexing_ops(Registry& r) {
+void add_indexing_ops(Converters& r) {
   r.add("gather_tree: ids parents -> out | =: Ids Parents -> Out", gather_tree);
   const std::string bounds = "StartsTensor/StartsTensorList/@starts EndsTensor/EndsTensorList/@ends";
   r.add("slice: input starts ends -> out | =: Input " + bounds + " -> Out", slice);

@@ -217,7 +217,7 @@ Results convert_interpolation(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_interpolation_ops(Registry& r) {
+void add_interpolation_ops(Converters& r) {
   constexpr std::string_view kSlots = "X OutSize SizeTensor Scale -> Out {data_format=data_layout}";
   for (const std::string_view method : {"nearest", "linear", "bilinear", "trilinear", "bicubic"}) {
     r.add(fmt::format("{0}_interp: x out_size? size_tensor*? scale_tensor? -> output | {0}_interp_v2: {1} | =: {1}",

@@ -80,7 +80,7 @@ Results convert_flash_attention(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_layers_ops(Registry& r) {
+void add_layers_ops(Converters& r) {
   r.add("embedding: x weight -> out | lookup_table_v2: Ids W -> Out | lookup_table: Ids W -> Out", convert_embedding);
   r.add("dropout: x seed_tensor? p! -> out mask | =: X Seed @dropout_prob -> Out Mask {mode=dropout_implementation}",
         convert_dropout);

@@ -165,7 +165,7 @@ Value* linear_system(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_linear_ops(Registry& r) {
+void add_linear_ops(Converters& r) {
   r.add("matmul: x y -> out | matmul_v2 {transpose_x=trans_x transpose_y=trans_y}", matmul);
   r.add("legacy_matmul: x y -> out | matmul {transpose_x=transpose_X transpose_y=transpose_Y}", matmul);
   r.add("bmm: x y -> out | =", matmul);

@@ -82,7 +82,7 @@ Value* where(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_logic_ops(Registry& r) {
+void add_logic_ops(Converters& r) {
   r.add("equal: x y -> out | =", equal);
   r.add("not_equal: x y -> out | =", [](Op& op, Builder& b) { return b.op("Not", {equal(op, b)}); });
   r.add("less_than: x y -> out | =", ordering("Less"));

@@ -123,7 +123,7 @@ Results convert_label_smooth(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_losses_ops(Registry& r) {
+void add_losses_ops(Converters& r) {
   r.add(
       "cross_entropy_with_softmax: input label -> softmax loss | softmax_with_cross_entropy: Logits Label -> Softmax "
       "Loss",

@@ -136,7 +136,7 @@ Results convert_spectral_norm(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_normalization_ops(Registry& r) {
+void add_normalization_ops(Converters& r) {
   for (const std::string_view name : {"batch_norm", "sync_batch_norm"}) {
     r.add(fmt::format("{}: x mean variance scale? bias? -> out mean_out variance_out saved_mean saved_variance "
                       "reserve_space | =: X Mean Variance Scale Bias -> Y MeanOut VarianceOut SavedMean SavedVariance "

@@ -56,7 +56,7 @@ Results convert_channel_shuffle(Op& op, Builder& b) {
 Window patch_window(Op& op) {
   Window window{positive_ints(op, "kernel_sizes", 2), positive_ints(op, "strides", 2),
                 positive_ints(op, "dilations", 2), op.ints("paddings", Ints(4))};
-  if (window.pads.value_or(Ints{}).size() != 4) fail("it needs four paddings");
+  if (window.pads.size() != 4) fail("it needs four paddings");
   return window;
 }
 
@@ -88,7 +88,7 @@ Results convert_fold(Op& op, Builder& b) {
   const Window window = patch_window(op);
   return b.op("Col2Im",
               {input_of_rank(op, "x", 3), b.ints(positive_ints(op, "output_sizes", 2)), b.ints(window.kernel)},
-              {{"strides", window.strides}, {"dilations", window.dilations}, {"pads", window.pads.value_or(Ints{})}});
+              {{"strides", window.strides}, {"dilations", window.dilations}, {"pads", window.pads}});
 }
 
 /// The first share of the channels comes from the frame before, and the second from the frame after.
@@ -170,7 +170,7 @@ Results convert_affine_grid(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_pixels_ops(Registry& r) {
+void add_pixels_ops(Converters& r) {
   r.add("pad: x pad_value! -> out | =: X @pad_value -> Out", convert_pad);
   r.add("pad3d: x paddings! -> out | =: X Paddings/@paddings -> Out {pad_value=value}",
         [](Op& op, Builder& b) { return pad_image(op, b, {4, 3, 2}); });

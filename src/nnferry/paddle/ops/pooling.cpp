@@ -26,15 +26,15 @@ Value* plane_size(Builder& b, Value* x) { return b.reduce("ReduceProd", b.shape(
 
 /// Whether ONNX has the same windows. Paddle also keeps those that hold no input.
 bool fits_onnx(const Window& window, const Value* x, const Method& method) {
-  if (!window.pads) return window.covers_strides() && !method.rounds_up && !method.counts_pads;
-  for (std::size_t axis = 0; axis < window.rank(); ++axis) {
+  if (!window.knows_pads()) return window.covers_strides() && !method.rounds_up && !method.counts_pads;
+  for (std::int64_t axis = 0; axis < window.rank(); ++axis) {
     const std::int64_t kernel = window.kernel[axis];
     const std::int64_t stride = window.strides[axis];
-    const std::int64_t start = (*window.pads)[axis];
-    const std::int64_t end = (*window.pads)[axis + window.rank()];
+    const std::int64_t start = window.pads[axis];
+    const std::int64_t end = window.pads[axis + window.rank()];
     // An average that counts the padding takes that of the start for both ends.
     if (start >= kernel || end >= kernel || (method.counts_pads && start != end)) return false;
-    if (const std::optional<std::int64_t> size = fixed_size(x, static_cast<std::int64_t>(axis) + 2)) {
+    if (const std::optional<std::int64_t> size = fixed_size(x, axis + 2)) {
       const std::int64_t room = *size + start + end - kernel;
       if (room < 0 || (method.rounds_up && (room + stride - 1) / stride * stride >= *size + start)) return false;
     } else {
@@ -48,8 +48,6 @@ bool fits_onnx(const Window& window, const Value* x, const Method& method) {
 
 Pooled pool_as_onnx(Builder& b, Value* x, const Window& window, const Method& method) {
   Attributes attributes = window.attributes();
-  if (window.pads) attributes.set("pads", *window.pads);
-  if (!window.pads) attributes.set("auto_pad", std::string("SAME_UPPER"));
   if (method.rounds_up) attributes.set("ceil_mode", 1);
   if (method.counts_pads && window.pads != Ints(2 * window.rank())) attributes.set("count_include_pad", 1);
   if (!method.wants_positions) return {b.op(method.is_max ? "MaxPool" : "AveragePool", {x}, attributes)};
@@ -66,8 +64,8 @@ double lowest_value(DType dtype) {
 Value* pool_padded(Builder& b, Value* x, const Window& window, const Method& method) {
   Values pads = window.pads_for(b, x);
   Values shares;
-  for (std::size_t i = 0; i < window.rank(); ++i) {
-    const auto axis = static_cast<std::int64_t>(i) + 2;
+  for (std::int64_t i = 0; i < window.rank(); ++i) {
+    const auto axis = i + 2;
     Value* kernel = b.integer(window.kernel[i]);
     Value* stride = b.integer(window.strides[i]);
     Value* size = b.size(x, axis);
@@ -84,7 +82,7 @@ Value* pool_padded(Builder& b, Value* x, const Window& window, const Method& met
     shares.push_back(b.along_axis(share, axis, rank_of(x)));
   }
   Value* padded = pad_spatial(b, x, pads, method.is_max ? lowest_value(dtype_of(x)) : 0);
-  Value* y = b.op(method.is_max ? "MaxPool" : "AveragePool", {padded}, window.attributes());
+  Value* y = b.op(method.is_max ? "MaxPool" : "AveragePool", {padded}, window.unpadded_attributes());
   for (Value* share : shares) y = b.div(y, share);
   return y;
 }
@@ -168,7 +166,7 @@ Pooled pool(Op& op, Builder& b, Value* x, Method method) {
     Value* cells = !is_adaptive ? b.ints(Ints(rank, 1)) : is_global ? b.shape(x, 2) : op.int_list("kernel_size");
     return pool_adaptive(b, x, cells, {.is_max = method.is_max, .wants_positions = method.wants_positions});
   }
-  const Window window = Window::read(op, x, positive_ints(op, "kernel_size", rank));
+  const Window window = window_over(op, x, positive_ints(op, "kernel_size", rank));
   if (window.dilations != Ints(rank, 1)) fail("its window is dilated");
   if (fits_onnx(window, x, method)) return pool_as_onnx(b, x, window, method);
   return {pool_padded(b, x, window, method)};
@@ -194,7 +192,7 @@ Results convert_lp_pool(Op& op, Builder& b) {
   if (op.flag("adaptive") || op.flag("global_pooling")) fail("it is adaptive or global");
   const double power = op.real("norm_type");
   return with_channels_first(op, b, op.input("x"), [&](Value* x) {
-    const Window window = Window::read(op, x, positive_ints(op, "kernel_size", 2));
+    const Window window = window_over(op, x, positive_ints(op, "kernel_size", 2));
     Value* powers = b.op("Pow", {x, b.scalar_like(x, power)});
     Value* means =
         pool_padded(b, powers, window, {.is_max = false, .counts_all = true, .rounds_up = op.flag("ceil_mode")});
@@ -217,7 +215,7 @@ Results convert_unpool(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_pooling_ops(Registry& r) {
+void add_pooling_ops(Converters& r) {
   r.add("pool2d: x kernel_size! -> out | =: X @ksize -> Out", convert_pool);
   r.add("pool3d: x -> out | =: X -> Out {kernel_size=ksize}", convert_pool);
   r.add("max_pool2d_with_index: x -> out mask | =: X -> Out Mask {kernel_size=ksize}", convert_max_pool_with_index);

@@ -192,7 +192,7 @@ Results convert_observer(Op& op, Builder& /*b*/) {
 
 }  // namespace
 
-void add_quantization_ops(Registry& r) {
+void add_quantization_ops(Converters& r) {
   constexpr std::string_view kLinear =
       ": x scale? zero_point in_accum? in_state? -> y out_state out_accum out_scale"
       " | =: X Scale ZeroPoint InAccum InState -> Y OutState OutAccum OutScale";

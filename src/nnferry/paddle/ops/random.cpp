@@ -54,7 +54,7 @@ Value* multinomial(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_random_ops(Registry& r) {
+void add_random_ops(Converters& r) {
   r.add("uniform: shape min max -> out | uniform_random: ShapeTensor/ShapeTensorList/@shape @min @max -> Out", uniform);
   r.add("uniform_random_batch_size_like: input -> out | =: Input -> Out", uniform);
   r.add("gaussian: shape -> out | gaussian_random: ShapeTensor/ShapeTensorList/@shape -> Out", gaussian);

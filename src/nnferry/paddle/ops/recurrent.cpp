@@ -153,7 +153,7 @@ Results convert_viterbi_decode(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_recurrent_ops(Registry& r) {
+void add_recurrent_ops(Converters& r) {
   r.add(
       "rnn: x pre_state* weight_list* sequence_length? dropout_state_in -> out dropout_state_out state* reserve"
       " | =: Input PreState WeightList SequenceLength - -> Out DropoutState State Reserve",

@@ -114,7 +114,7 @@ Convert running(const char* name, const char* axis_name) {
 
 }  // namespace
 
-void add_reduction_ops(Registry& r) {
+void add_reduction_ops(Converters& r) {
   r.add("sum: x axis -> out | reduce_sum: X @dim -> Out {dtype=out_dtype}", sum);
   r.add("nansum: x -> out", sum);
   r.add("mean: x axis -> out | reduce_mean: X @dim -> Out", mean);

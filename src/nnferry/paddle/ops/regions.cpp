@@ -140,7 +140,7 @@ Results convert_collect_fpn_proposals(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_regions_ops(Registry& r) {
+void add_regions_ops(Converters& r) {
   r.add("roi_align: x boxes boxes_num? -> out | =: X ROIs RoisNum -> Out", convert_roi_align);
   r.add("roi_pool: x boxes boxes_num? -> out arg_max | =: X ROIs RoisNum -> Out Argmax", convert_roi_pool);
   constexpr std::string_view kResults =

@@ -121,7 +121,7 @@ Value* bincount(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_scattering_ops(Registry& r) {
+void add_scattering_ops(Converters& r) {
   r.add("bincount: x weights? minlength -> out | =: X Weights @minlength -> Out", bincount);
   r.add("scatter: x index updates -> out | =: X Ids Updates -> Out", scatter);
   r.add("scatter_nd_add: x index updates -> out | =: X Index Updates -> Out", scatter_nd_add);

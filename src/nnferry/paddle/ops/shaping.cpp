@@ -182,7 +182,7 @@ Value* transpose(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_shaping_ops(Registry& r) {
+void add_shaping_ops(Converters& r) {
   const auto reshape = [](Op& op, Builder& b) { return b.reshape(op.input("x"), op.int_list("shape")); };
   r.add("reshape: x shape -> out | reshape2: X ShapeTensor/Shape/@shape -> Out | =: X ShapeTensor/Shape/@shape -> Out",
         reshape);

@@ -106,7 +106,7 @@ Value* short_time_spectrum(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_signal_ops(Registry& r) {
+void add_signal_ops(Converters& r) {
   r.add("frame: x -> out | =", frame);
   r.add("overlap_add: x -> out | =", overlap_add);
   r.add("stft: x window -> out | =: X Window -> Out", short_time_spectrum);

@@ -105,7 +105,7 @@ Value* search_sorted(Op& op, Builder& b) {
 
 }  // namespace
 
-void add_sorting_ops(Registry& r) {
+void add_sorting_ops(Converters& r) {
   r.add("argmax: x axis -> out | arg_max: X @axis -> Out", position_of("ArgMax"));
   r.add("argmin: x axis -> out | arg_min: X @axis -> Out", position_of("ArgMin"));
   r.add("argsort: x -> out indices | =: X -> Out Indices", argsort);

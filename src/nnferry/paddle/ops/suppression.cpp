@@ -146,18 +146,15 @@ Results convert_nms(Op& op, Builder& b) {
   Value* zero = b.scalar_like(boxes, 0);
   Value* has_area = both_hold(b, b.op("Greater", {sides_of(b, boxes, 0), zero}));
   boxes = b.unsqueeze(b.where(b.unsqueeze(has_area, {1}), boxes, zero), {0});
-  Value* count = b.size(boxes, 1);
-  Value* ranks = b.unsqueeze(b.cast(b.sub(count, b.range(count)), DType::Float32), {0, 1});
   const double threshold = op.real("threshold", 1);
   if (!(threshold >= 0)) fail("its threshold is {}", threshold);
-  Value* rows = b.op("NonMaxSuppression",
-                     {boxes, ranks, b.unsqueeze(count, {0}), numbers_like(b, boxes, {std::min(threshold, 1.0)})});
-  return b.gather(rows, b.integer(2), 1);
+  const Term all(b, boxes);
+  return suppress_in_order(all, {}, std::min(threshold, 1.0), all.size(1)).select(1, 2).value();
 }
 
 }  // namespace
 
-void add_suppression_ops(Registry& r) {
+void add_suppression_ops(Converters& r) {
   r.add(
       "multiclass_nms3: bboxes scores rois_num? -> out index nms_rois_num"
       " | =: BBoxes Scores RoisNum -> Out Index NmsRoisNum"

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "nnferry/build/builder.h"
+#include "nnferry/graph/text.h"
 #include "nnferry/schema/schema.h"
 #include "nnferry/schema/signature.h"
 
@@ -57,11 +58,7 @@ void StepTable::down(std::initializer_list<std::string_view> ops, int version, c
 }
 
 void StepTable::widen(int version, std::string_view ops) {
-  for (std::size_t begin = 0; begin < ops.size();) {
-    const std::size_t end = std::min(ops.find(' ', begin), ops.size());
-    at(ops.substr(begin, end - begin), version).only_widens = true;
-    begin = end + 1;
-  }
+  for (const std::string& op : split(ops, " ")) at(op, version).only_widens = true;
 }
 
 void StepTable::define(std::string_view op, Rewrite replace) { definitions_[std::string(op)] = std::move(replace); }

@@ -92,7 +92,7 @@ void convert_shrink(Op& op) {
 
 }  // namespace
 
-void add_activation_ops(Registry& registry) {
+void add_activation_ops(Converters& registry) {
   registry.add("Relu", plain("relu"));
   registry.add("HardSwish", plain("hardswish"));
   registry.add("Mish", plain("mish"));

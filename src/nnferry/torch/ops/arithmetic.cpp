@@ -154,7 +154,7 @@ void convert_sign(Op& op) {
 
 }  // namespace
 
-void add_arithmetic_ops(Registry& registry) {
+void add_arithmetic_ops(Converters& registry) {
   for (const std::string_view name :
        {"Acos",  "Acosh", "Asin",  "Asinh",      "Atan",  "Atanh",   "Ceil", "Cos",  "Cosh", "Erf", "Exp", "Expm1",
         "Floor", "Log",   "Log1p", "Reciprocal", "Round", "Sigmoid", "Sin",  "Sinh", "Sqrt", "Tan", "Tanh"}) {

@@ -202,7 +202,7 @@ void convert_flex_attention(Op& op) {
 
 }  // namespace
 
-void add_attention_ops(Registry& registry) {
+void add_attention_ops(Converters& registry) {
   registry.add("Attention", [](Op& op) { Attention(op).convert(); });
   registry.add("nnferry::Attention", convert_recovered_attention);
   registry.add("nnferry::NanForHiddenRows", [](Op& op) { op.result(helper("nan_for_hidden_rows", {op.input()})); });

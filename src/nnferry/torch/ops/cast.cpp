@@ -77,7 +77,7 @@ Expr to_small_float(const Expr& x, DType dtype, bool saturate) {
   }
 }
 
-void add_cast_ops(Registry& registry) {
+void add_cast_ops(Converters& registry) {
   registry.add("Cast", convert_cast);
   registry.add("BitCast", convert_bit_cast);
 }

@@ -193,7 +193,7 @@ void convert_sequence_map(Op& op) {
 
 }  // namespace
 
-void add_control_flow_ops(Registry& registry) {
+void add_control_flow_ops(Converters& registry) {
   registry.add("If", convert_if);
   registry.add("Loop", convert_loop);
   registry.add("Scan", convert_scan);

@@ -7,7 +7,7 @@
 namespace nnferry::pytorch {
 namespace {
 
-constexpr std::size_t kMostNativeAxes = 3;
+constexpr std::int64_t kMostNativeAxes = 3;
 
 Expr option(std::string_view name, const Ints& values, std::int64_t fallback) {
   return kw_unless(std::ranges::count(values, fallback) == std::ssize(values), name, compact(values));
@@ -33,8 +33,8 @@ Exprs joined(Exprs first, const Exprs& rest) {
 /// PyTorch's convolutions pad both ends alike. Any other padding is done first.
 Expr padded(const Window& window, const Expr& x) {
   if (window.even_pads()) return x;
-  if (!window.pads) return helper("pad_spatial", {x, window.pads_for(x)});
-  return functional("pad", {x, py::tuple(torch_pad_order(py::literals(*window.pads)))});
+  if (!window.knows_pads()) return helper("pad_spatial", {x, pads_for(window, x)});
+  return functional("pad", {x, py::tuple(torch_pad_order(py::literals(window.pads)))});
 }
 
 /// `kind` is `Conv` or `ConvTranspose`.
@@ -42,7 +42,8 @@ std::optional<Expr> as_layer(Op& op, std::string_view kind, const Window& window
   if (!op.is_weight(1) || (op.has(2) && !op.is_weight(2)) || window.rank() > kMostNativeAxes) return std::nullopt;
   const Ints& dims = op.constant(1)->dims();
   const std::int64_t groups = groups_of(op);
-  if (dims.size() != window.rank() + 2 || dims[0] % groups != 0) fail("its weight does not fit its kernel and group");
+  if (std::ssize(dims) != window.rank() + 2 || dims[0] % groups != 0)
+    fail("its weight does not fit its kernel and group");
   const bool is_transposed = kind != "Conv";
   const std::int64_t in_all_groups = element_count({dims[1], groups});
   const std::int64_t inputs = is_transposed ? dims[0] : in_all_groups;
@@ -58,49 +59,17 @@ std::optional<Expr> as_layer(Op& op, std::string_view kind, const Window& window
                   tensors);
 }
 
-/// What a transposed convolution takes off each end of its full result; a negative number adds. Empty if it depends
-/// on a size that is free or too large to compute with.
-std::optional<Ints> trimming(Op& op, const Window& window, const Ints& extra, const Ints& wanted,
-                             std::string_view mode) {
-  Ints trim = mode == "NOTSET" && window.pads ? *window.pads : Ints(2 * window.rank());
-  for (std::size_t axis = 0; axis < window.rank(); ++axis) {
-    std::int64_t& start = trim[axis];
-    std::int64_t& end = trim[axis + window.rank()];
-    const std::int64_t stride = window.strides[axis];
-    if (!wanted.empty() || mode.starts_with("SAME")) {
-      const std::optional<std::int64_t> size = op.dim(0, static_cast<std::int64_t>(axis) + 2).value();
-      if (!wanted.empty() && (!size || *size > Window::kLargest)) return std::nullopt;
-      const std::int64_t surplus =
-          window.span(axis) + extra[axis] - stride + (wanted.empty() ? 0 : (size.value_or(0) * stride) - wanted[axis]);
-      const std::int64_t total = std::max<std::int64_t>(surplus, 0);
-      start = mode == "SAME_UPPER" ? total / 2 : total - (total / 2);
-      end = (wanted.empty() ? total : surplus) - start;
-    }
-    end -= extra[axis];
-  }
-  return trim;
-}
-
 void convert_conv_transpose(Op& op) {
-  const Window window = Window::read_explicit(op, kernel_of(op, 1));
-  const std::size_t rank = window.rank();
-  const std::string mode = op.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  const Ints extra = op.ints("output_padding", Ints(rank));
-  Ints wanted = op.ints("output_shape");
-  if (wanted.size() == rank + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
-  if (extra.size() != rank || (!wanted.empty() && wanted.size() != rank))
-    fail("output_padding or output_shape does not fit its kernel");
-  const auto is_excessive = [](std::int64_t size) { return size < -Window::kLargest || size > Window::kLargest; };
-  if (std::ranges::any_of(extra, is_excessive) || std::ranges::any_of(wanted, is_excessive))
-    fail("output_padding or output_shape is out of range");
-  const std::optional<Ints> trim = trimming(op, window, extra, wanted, mode);
+  const Window window = read_explicit_window(op, kernel_of(op, 1));
+  const std::int64_t rank = window.rank();
+  const auto [extra, wanted, cuts_more_at_end, trim] = read_trimming(op, window, op.type().shape);
 
   // PyTorch takes `padding` off both ends, and gives back less than a stride as `output_padding`.
   Ints padding(rank);
   Ints output_padding(rank);
   Ints rest(2 * rank);
   bool is_native = trim && rank <= kMostNativeAxes;
-  for (std::size_t axis = 0; trim && axis < rank; ++axis) {
+  for (std::int64_t axis = 0; trim && axis < rank; ++axis) {
     const std::int64_t start = (*trim)[axis];
     const std::int64_t end = (*trim)[axis + rank];
     padding[axis] = std::clamp<std::int64_t>(end + window.strides[axis] - 1, 0, start);
@@ -113,7 +82,7 @@ void convert_conv_transpose(Op& op) {
     const Expr ends =
         trim ? py::ints(*trim)
              : helper("trim_to_shape", {op.input(0), op.input(1), py::ints(window.strides), py::ints(window.dilations),
-                                        py::ints(extra), py::ints(wanted), mode == "SAME_UPPER"});
+                                        py::ints(extra), py::ints(wanted), cuts_more_at_end});
     op.result(helper("conv_transpose", {op.input(0), op.input(1), op.input(2), py::ints(window.strides),
                                         py::ints(window.dilations), groups_of(op), ends}));
     return;
@@ -129,7 +98,7 @@ void convert_conv_transpose(Op& op) {
 
 Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, const Expr& bias) {
   if (window.rank() > kMostNativeAxes) {
-    return helper("conv", {helper("pad_spatial", {x, window.pads_for(x)}), weight, bias, py::ints(window.strides),
+    return helper("conv", {helper("pad_spatial", {x, pads_for(window, x)}), weight, bias, py::ints(window.strides),
                            py::ints(window.dilations), groups_of(op)});
   }
   const Exprs options = options_of(op, window, window.even_pads().value_or(Ints(window.rank())));
@@ -138,7 +107,7 @@ Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, c
 }
 
 Expr convolution(Op& op) {
-  const Window window = Window::read(op, kernel_of(op, 1));
+  const Window window = read_window(op, kernel_of(op, 1), op.type().shape);
   const std::optional<Expr> layer =
       as_layer(op, "Conv", window, options_of(op, window, window.even_pads().value_or(Ints(window.rank()))));
   return layer ? layer->call({padded(window, op.input(0))})
@@ -147,7 +116,7 @@ Expr convolution(Op& op) {
 
 }  // namespace
 
-void add_convolution_ops(Registry& registry) {
+void add_convolution_ops(Converters& registry) {
   registry.add("Conv", [](Op& op) { op.result(convolution(op)); });
   registry.add("ConvTranspose", convert_conv_transpose);
 }

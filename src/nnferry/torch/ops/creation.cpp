@@ -36,7 +36,7 @@ void convert_eye_like(Op& op) {
 
 }  // namespace
 
-void add_creation_ops(Registry& registry) {
+void add_creation_ops(Converters& registry) {
   registry.add("ConstantOfShape", convert_constant_of_shape);
   registry.add("Range", convert_range);
   registry.add("EyeLike", convert_eye_like);

@@ -44,7 +44,7 @@ void convert_non_max_suppression(Op& op) {
 
 }  // namespace
 
-void add_detection_ops(Registry& registry) {
+void add_detection_ops(Converters& registry) {
   registry.add("RoiAlign", convert_roi_align);
   registry.add("MaxRoiPool", convert_max_roi_pool);
   registry.add("NonMaxSuppression", convert_non_max_suppression);

@@ -24,7 +24,7 @@ std::size_t spatial_rank(Op& op) {
 void convert_col2im(Op& op) {
   if (op.type().dtype == DType::String) fail("strings cannot be added");
   const std::size_t rank = spatial_rank(op);
-  const Window window = Window::read_explicit(op, Ints(std::max<std::size_t>(rank, 1), 1));
+  const Window window = read_explicit_window(op, Ints(std::max<std::size_t>(rank, 1), 1));
   const auto option = [](std::string_view name, const Ints& values, std::int64_t fallback) {
     return kw_unless(are_all(values, fallback), name, py::ints(values));
   };
@@ -34,9 +34,8 @@ void convert_col2im(Op& op) {
                                   option("padding", *padding, 0), option("stride", window.strides, 1)}));
     return;
   }
-  op.result(helper("columns_to_image",
-                   {op.input(), op.list(1), op.list(2), option("strides", window.strides, 1),
-                    option("dilations", window.dilations, 1), option("pads", window.pads.value_or(Ints{}), 0)}));
+  op.result(helper("columns_to_image", {op.input(), op.list(1), op.list(2), option("strides", window.strides, 1),
+                                        option("dilations", window.dilations, 1), option("pads", window.pads, 0)}));
 }
 
 void convert_center_crop_pad(Op& op) {
@@ -50,7 +49,7 @@ void convert_image_decoder(Op& op) {
 
 }  // namespace
 
-void add_images_ops(Registry& registry) {
+void add_images_ops(Converters& registry) {
   registry.add("Col2Im", convert_col2im, Elements::Computed);
   registry.add("CenterCropPad", convert_center_crop_pad, Elements::Moved);
   registry.add("ImageDecoder", convert_image_decoder);

@@ -75,7 +75,7 @@ void convert_einsum(Op& op) {
 
 }  // namespace
 
-void add_linear_ops(Registry& registry) {
+void add_linear_ops(Converters& registry) {
   registry.add("Gemm", convert_gemm, Elements::Computed);
   registry.add("MatMul", [](Op& op) { op.result(matmul(op, op.input(0), op.input(1))); }, Elements::Computed);
   registry.add("Einsum", convert_einsum, Elements::Computed);

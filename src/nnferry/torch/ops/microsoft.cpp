@@ -122,7 +122,7 @@ void convert_dynamic_quantize_lstm(Op& op) {
 
 }  // namespace
 
-void add_microsoft_ops(Registry& registry) {
+void add_microsoft_ops(Converters& registry) {
   registry.add("com.microsoft::DynamicQuantizeLSTM", convert_dynamic_quantize_lstm);
   registry.add("com.microsoft::GroupQueryAttention", convert_group_query_attention);
   registry.add("com.microsoft::MatMulNBits", convert_mat_mul_n_bits);

@@ -32,7 +32,7 @@ void convert_log_cum_sum_exp(Op& op) {
 
 }  // namespace
 
-void add_mixing_ops(Registry& registry) {
+void add_mixing_ops(Converters& registry) {
   registry.add("CausalConvWithState", convert_causal_conv);
   registry.add("GroupedMatMul", convert_grouped_matmul);
   registry.add("LogCumSumExp", convert_log_cum_sum_exp);

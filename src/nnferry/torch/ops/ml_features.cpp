@@ -169,7 +169,7 @@ void convert_zip_map(Op& op) {
 
 }  // namespace
 
-void add_ml_features_ops(Registry& registry) {
+void add_ml_features_ops(Converters& registry) {
   registry.add("ai.onnx.ml::ArrayFeatureExtractor", convert_array_feature_extractor, Elements::Moved);
   registry.add("ai.onnx.ml::Binarizer", convert_binarizer);
   registry.add("ai.onnx.ml::CastMap", convert_cast_map);

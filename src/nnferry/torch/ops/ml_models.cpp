@@ -386,7 +386,7 @@ void convert_tree_classifier(Op& op) {
 
 }  // namespace
 
-void add_ml_models_ops(Registry& registry) {
+void add_ml_models_ops(Converters& registry) {
   registry.add("ai.onnx.ml::LinearClassifier", convert_linear_classifier);
   registry.add("ai.onnx.ml::LinearRegressor", convert_linear_regressor);
   registry.add("ai.onnx.ml::SVMClassifier", convert_svm_classifier);

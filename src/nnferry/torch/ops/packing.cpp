@@ -120,7 +120,7 @@ void convert_dequantize_packed(Op& op) {
 
 }  // namespace
 
-void add_packing_ops(Registry& registry) {
+void add_packing_ops(Converters& registry) {
   registry.add("Pack", convert_pack);
   registry.add("Unpack", convert_unpack);
   registry.add("DequantizePacked", convert_dequantize_packed);

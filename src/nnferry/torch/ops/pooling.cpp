@@ -11,14 +11,15 @@ struct Pool {
   bool rounds_up;
   bool may_be_too_large = false;  ///< For the padded input. PyTorch then raises, and ONNX Runtime pools what there is.
 
-  explicit Pool(Op& op) : window(Window::read(op, op.ints("kernel_shape"))), rounds_up(op.flag("ceil_mode")) {
+  explicit Pool(Op& op)
+      : window(read_window(op, op.ints("kernel_shape"), op.type().shape)), rounds_up(op.flag("ceil_mode")) {
     // SAME padding fixes the result's size by itself.
     if (op.node().attributes.text("auto_pad", "").starts_with("SAME")) rounds_up = false;
-    for (std::size_t axis = 0; window.pads && axis < window.rank(); ++axis) {
-      const std::int64_t least = window.span(axis) - (*window.pads)[axis] - (*window.pads)[axis + window.rank()];
+    for (std::int64_t axis = 0; window.knows_pads() && axis < window.rank(); ++axis) {
+      const std::int64_t least = window.span(axis) - window.pads[axis] - window.pads[axis + window.rank()];
       // Only an empty batch may have an empty axis.
       const bool is_bounded = least > 1 || !op.dim(0, 0).at_least(1);
-      const Dim size = op.dim(0, static_cast<std::int64_t>(axis) + 2);
+      const Dim size = op.dim(0, axis + 2);
       may_be_too_large |= is_bounded && !size.at_least(std::max<std::int64_t>(least, 1));
     }
   }
@@ -43,7 +44,7 @@ struct Pool {
 
   [[nodiscard]] Expr call_helper(std::string_view name, const Expr& x, const Exprs& options) const {
     Exprs arguments{
-        x,        py::ints(window.kernel), py::ints(window.strides), py::ints(window.dilations), window.pads_for(x),
+        x,        py::ints(window.kernel), py::ints(window.strides), py::ints(window.dilations), pads_for(window, x),
         rounds_up};
     arguments.insert(arguments.end(), options.begin(), options.end());
     return helper(name, arguments);
@@ -90,14 +91,14 @@ Expr spatial_axes(Op& op) {
 }
 
 void convert_max_unpool(Op& op) {
-  const Window window = Window::read_explicit(op, op.ints("kernel_shape"));
+  const Window window = read_explicit_window(op, op.ints("kernel_shape"));
   op.result(helper("max_unpool", {op.input(0), op.input(1), py::ints(window.kernel), py::ints(window.strides),
-                                  window.pads_for({}), op.list(2)}));
+                                  pads_for(window, {}), op.list(2)}));
 }
 
 }  // namespace
 
-void add_pooling_ops(Registry& registry) {
+void add_pooling_ops(Converters& registry) {
   registry.add("MaxPool", convert_max_pool);
   registry.add("AveragePool", convert_average_pool);
   registry.add("LpPool", [](Op& op) { op.result(Pool(op).call_helper("lp_pool", op.input(), {op.integer("p", 2)})); });

@@ -132,7 +132,7 @@ void convert_dynamic_quantize(Op& op) {
 
 /// The sums of a convolution of input 0, as `give_sums` takes them. The arguments other than `bias` are slots.
 Expr integer_convolution(Op& op, std::size_t x_zero, std::size_t weight, std::size_t weight_zero, const Expr& bias) {
-  const Window window = Window::read(op, kernel_of(op, weight));
+  const Window window = read_window(op, kernel_of(op, weight), op.type().shape);
   check_list(op, x_zero, 1);
   check_list(op, weight_zero, op.dim(weight, 0));
   const std::int64_t groups = op.integer("group", 1);
@@ -142,7 +142,7 @@ Expr integer_convolution(Op& op, std::size_t x_zero, std::size_t weight, std::si
   };
   return helper("conv_sums", {op.input(0), op.input(weight), op.input(x_zero), op.input(weight_zero),
                               kw_unless(bias.is_none(), "bias", bias),
-                              kw_unless(window.pads == Ints(2 * window.rank()), "pads", window.pads_for(op.input(0))),
+                              kw_unless(window.pads == Ints(2 * window.rank()), "pads", pads_for(window, op.input(0))),
                               option("stride", window.strides), option("dilation", window.dilations),
                               kw_unless(groups == 1, "groups", groups)});
 }
@@ -171,7 +171,7 @@ void convert_qlinear_matmul(Op& op) {
 
 }  // namespace
 
-void add_quantization_ops(Registry& registry) {
+void add_quantization_ops(Converters& registry) {
   registry.add("QuantizeLinear", convert_quantize);
   registry.add("DequantizeLinear", convert_dequantize);
   registry.add("DynamicQuantizeLinear", convert_dynamic_quantize);

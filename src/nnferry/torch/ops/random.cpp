@@ -56,7 +56,7 @@ void convert_multinomial(Op& op) {
 
 }  // namespace
 
-void add_random_ops(Registry& registry) {
+void add_random_ops(Converters& registry) {
   registry.add("RandomNormal", convert_normal);
   registry.add("RandomNormalLike", convert_normal);
   registry.add("RandomUniform", convert_uniform);

@@ -294,7 +294,7 @@ void convert_lstm_with(Op& op, std::string_view function, const Expr& input_weig
   Recurrence(op, cell).call_helper(input_weights, recurrence_weights);
 }
 
-void add_recurrent_ops(Registry& registry) {
+void add_recurrent_ops(Converters& registry) {
   for (const Cell& cell : cells()) registry.add(cell.type, [&cell](Op& op) { Recurrence(op, cell).convert(); });
   registry.add("nnferry::Recurrent", convert_stack);
 }

@@ -113,7 +113,7 @@ void convert_top_k(Op& op) {
 
 }  // namespace
 
-void add_reduction_ops(Registry& registry) {
+void add_reduction_ops(Converters& registry) {
   using R = const Reduction&;
   using X = const Expr&;
   registry.add("ReduceSum", reducer([](Op&, R r, X x) { return r.by_method("sum", x); }), Computed);

@@ -231,6 +231,6 @@ void convert_resize(Op& op) {
 
 }  // namespace
 
-void add_resize_ops(Registry& registry) { registry.add("Resize", convert_resize, Elements::Moved); }
+void add_resize_ops(Converters& registry) { registry.add("Resize", convert_resize, Elements::Moved); }
 
 }  // namespace nnferry::pytorch

@@ -39,8 +39,8 @@ void convert_affine_grid(Op& op) {
 }
 
 void convert_deform_conv(Op& op) {
-  const Window window = Window::read_explicit(op, kernel_of(op, 1));
-  Ints padding = window.pads.value_or(Ints{});
+  const Window window = read_explicit_window(op, kernel_of(op, 1));
+  Ints padding = window.pads;
   padding.resize(window.rank());
   const auto count = [&](std::string_view attribute, std::string_view name) {
     const std::int64_t groups = op.integer(attribute, 1);
@@ -55,7 +55,7 @@ void convert_deform_conv(Op& op) {
 
 }  // namespace
 
-void add_sampling_ops(Registry& registry) {
+void add_sampling_ops(Converters& registry) {
   registry.add("GridSample", convert_grid_sample, Elements::Moved);
   registry.add("AffineGrid", convert_affine_grid);
   registry.add("DeformConv", convert_deform_conv);

@@ -150,7 +150,7 @@ void convert_unique(Op& op) {
 
 }  // namespace
 
-void add_selection_ops(Registry& registry) {
+void add_selection_ops(Converters& registry) {
   registry.add("Slice", convert_slice, Moved);
   registry.add("nnferry::Index", convert_index);
   registry.add("nnferry::Roll", [](Op& op) {

@@ -46,7 +46,7 @@ void convert_optional_has_element(Op& op) {
 
 }  // namespace
 
-void add_sequence_ops(Registry& registry) {
+void add_sequence_ops(Converters& registry) {
   registry.add("SequenceEmpty", [](Op& op) {
     op.ignore({"dtype"});
     op.result(py::list({}));

@@ -220,7 +220,7 @@ void convert_trilu(Op& op) {
 
 }  // namespace
 
-void add_shaping_ops(Registry& registry) {
+void add_shaping_ops(Converters& registry) {
   registry.add("Identity", [](Op& op) { op.result(op.input()); });
   registry.add("Reshape", convert_reshape, Moved);
   registry.add("Flatten", convert_flatten, Moved);

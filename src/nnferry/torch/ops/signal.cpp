@@ -62,7 +62,7 @@ void convert_mel_weight_matrix(Op& op) {
 
 }  // namespace
 
-void add_signal_ops(Registry& registry) {
+void add_signal_ops(Converters& registry) {
   registry.add("DFT", convert_dft);
   registry.add("STFT", convert_stft);
   registry.add("HannWindow", [](Op& op) { convert_window(op, {0.5, 0.5}, "hann_window"); });

@@ -193,7 +193,7 @@ void convert_tf_idf_vectorizer(Op& op) {
 
 }  // namespace
 
-void add_text_ops(Registry& registry) {
+void add_text_ops(Converters& registry) {
   registry.add("RegexFullMatch", convert_regex_full_match);
   registry.add("StringConcat", [](Op& op) { op.result(helper("join_strings", op.inputs())); });
   registry.add("StringNormalizer", convert_string_normalizer);

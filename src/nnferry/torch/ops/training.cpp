@@ -74,7 +74,7 @@ void convert_momentum(Op& op) {
 
 }  // namespace
 
-void add_training_ops(Registry& registry) {
+void add_training_ops(Converters& registry) {
   registry.add("NegativeLogLikelihoodLoss", [](Op& op) { op.result(likelihood_loss(op, op.input())); });
   registry.add("SoftmaxCrossEntropyLoss", convert_cross_entropy_loss);
   registry.add("ai.onnx.preview.training::Adagrad", convert_adagrad);

@@ -94,7 +94,7 @@ void rotary_embedding(Draw& d) {
 
 }  // namespace
 
-void add_attention_ops(Registry& registry) {
+void add_attention_ops(Recipes& registry) {
   registry.add("Attention", attention);
   registry.add("LinearAttention", linear_attention);
   registry.add("RotaryEmbedding", rotary_embedding);

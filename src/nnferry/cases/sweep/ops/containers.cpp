@@ -193,7 +193,7 @@ void sequence_map(Draw& d) {
 
 }  // namespace
 
-void add_containers_ops(Registry& registry) {
+void add_containers_ops(Recipes& registry) {
   registry.add("SequenceAt SequenceErase", sequence_item);
   registry.add("SequenceInsert", sequence_insert);
   registry.add("SequenceLength", [](Draw& d) { first_sequence(d, 0); });

@@ -146,7 +146,7 @@ void bit_cast(Draw& d) {
 
 }  // namespace
 
-void add_elementwise_ops(Registry& registry) {
+void add_elementwise_ops(Recipes& registry) {
   registry.add(
       "Abs Asinh Atan BitwiseNot Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN Mish Neg Not Reciprocal "
       "Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Tanh",

@@ -183,7 +183,7 @@ void reverse_sequence(Draw& d) {
 
 }  // namespace
 
-void add_indexing_ops(Registry& registry) {
+void add_indexing_ops(Recipes& registry) {
   registry.add("Slice", slice);
   registry.add("Gather", gather);
   registry.add("GatherElements", gather_elements);

@@ -182,7 +182,7 @@ std::pair<Ints, Ints> matrix_shapes(Draw& d, std::int64_t least_rank) {
   return {side(true), side(false)};
 }
 
-void add_layers_ops(Registry& registry) {
+void add_layers_ops(Recipes& registry) {
   registry.add("MatMul", matmul);
   registry.add("Gemm", gemm);
   registry.add("GroupedMatMul", grouped_matmul);

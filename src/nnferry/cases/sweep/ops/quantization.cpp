@@ -173,7 +173,7 @@ void dequantize_packed(Draw& d) {
 
 }  // namespace
 
-void add_quantization_ops(Registry& registry) {
+void add_quantization_ops(Recipes& registry) {
   registry.add("QuantizeLinear", quantize);
   registry.add("DequantizeLinear", dequantize);
   registry.add("DynamicQuantizeLinear", dynamic_quantize);

@@ -72,7 +72,7 @@ void loss(Draw& d) {
 
 }  // namespace
 
-void add_reduction_ops(Registry& registry) {
+void add_reduction_ops(Recipes& registry) {
   registry.add("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare",
                [](Draw& d) { reduce(d, {.extremes = is_float(d.dtype(0)) && d.percent(30)}); });
   registry.add("ReduceMax ReduceMin", [](Draw& d) { reduce(d, kAnything); });

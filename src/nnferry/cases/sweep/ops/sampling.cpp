@@ -182,7 +182,7 @@ void image_decoder(Draw& d) {
 
 }  // namespace
 
-void add_sampling_ops(Registry& registry) {
+void add_sampling_ops(Recipes& registry) {
   registry.add("Resize", resize);
   registry.add("Upsample", upsample);
   registry.add("GridSample", grid_sample);

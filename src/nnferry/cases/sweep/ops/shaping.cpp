@@ -198,7 +198,7 @@ void range(Draw& d) {
 
 }  // namespace
 
-void add_shaping_ops(Registry& registry) {
+void add_shaping_ops(Recipes& registry) {
   registry.add("Shape Size", shape);
   registry.add("Reshape", reshape);
   registry.add("Flatten", flatten);

@@ -51,7 +51,7 @@ void mel_weight_matrix(Draw& d) {
 
 }  // namespace
 
-void add_signal_ops(Registry& registry) {
+void add_signal_ops(Recipes& registry) {
   registry.add("BlackmanWindow HammingWindow HannWindow", window);
   registry.add("DFT", dft);
   registry.add("STFT", stft);

@@ -76,7 +76,7 @@ void tf_idf(Draw& d) {
 
 }  // namespace
 
-void add_text_ops(Registry& registry) {
+void add_text_ops(Recipes& registry) {
   registry.add("StringConcat", string_concat);
   registry.add("StringSplit", string_split);
   registry.add("StringNormalizer", string_normalizer);

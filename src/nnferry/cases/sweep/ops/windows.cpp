@@ -177,7 +177,7 @@ std::pair<Ints, Ints> convolution_shapes(Draw& d) {
   return {joined({d.extent(2), groups * channels[1]}, w.input), joined(channels, w.kernel)};
 }
 
-void add_windows_ops(Registry& registry) {
+void add_windows_ops(Recipes& registry) {
   registry.add("Conv", conv);
   registry.add("ConvTranspose", conv_transpose);
   registry.add("DeformConv", deform_conv);

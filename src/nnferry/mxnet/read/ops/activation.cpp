@@ -104,7 +104,7 @@ void convert_loss(Op& op) {
 
 }  // namespace
 
-void add_activation_ops(Registry& registry) {
+void add_activation_ops(Converters& registry) {
   registry.add_elementwise("Activation", convert_activation);
   registry.add("LeakyReLU", convert_leaky_relu, relate_leaky_relu, "dw");
   registry.add_elementwise("hard_sigmoid", convert_hard_sigmoid);

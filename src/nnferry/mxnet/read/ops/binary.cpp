@@ -95,7 +95,7 @@ void convert_amp_multicast(Op& op) {
 
 }  // namespace
 
-void add_binary_ops(Registry& registry) {
+void add_binary_ops(Converters& registry) {
   using T = const Term&;
   const std::vector<Family> families{
       {"elemwise_add _add _plus _Plus", "broadcast_add broadcast_plus", "_plus_scalar _PlusScalar", "",

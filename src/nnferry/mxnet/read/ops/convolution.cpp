@@ -10,19 +10,18 @@ namespace {
 /// What the convolutions have in common. The data and the weight are in ONNX's layout.
 struct Layer {
   Window window;
-  Ints dilations;
   std::int64_t filters;
   std::int64_t groups;
   bool is_channels_last;
   Term x;
 
   explicit Layer(Op& op)
-      : window(Window::read(op)),
-        dilations(window.per_axis(op, "dilate", 1)),
+      : window(window_of(op)),
         filters(op.count("num_filter")),
         groups(op.count("num_group", 1)),
         is_channels_last(has_channels_last(op)),
         x(is_channels_last ? op.input().move_axis(-1, 1) : op.input()) {
+    window.dilations = per_axis(op, "dilate", window.rank(), 1);
     if (x.rank() != window.rank() + 2) fail("its input has {} axes, but needs {}", x.rank(), window.rank() + 2);
     if (filters % groups != 0 || x.size(1).known().value_or(0) % groups != 0) {
       fail("its channels do not fall into {} groups", groups);
@@ -46,7 +45,6 @@ struct Layer {
 
   [[nodiscard]] Attributes attributes() const {
     Attributes result = window.attributes();
-    result.set("dilations", dilations);
     result.set("group", groups);
     return result;
   }
@@ -68,13 +66,12 @@ void convert_convolution(Op& op) {
 void convert_deconvolution(Op& op) {
   Layer layer(op);
   Window& window = layer.window;
-  Ints extra = window.per_axis(op, "adj", 0);
+  Ints extra = per_axis(op, "adj", window.rank(), 0);
   // A target overrides `pad` and `adj`, unless it is all zeros.
   if (const Ints target = op.ints("target_shape"); target != Ints(target.size())) {
-    window.per_axis(op, "target_shape", 1);
+    per_axis(op, "target_shape", window.rank(), 1);
     for (const std::int64_t i : iota(window.rank())) {
-      const Size whole =
-          Size(layer.x.known_size(2 + i) - 1) * window.strides[i] + (window.kernel[i] - 1) * layer.dilations[i] + 1;
+      const Size whole = Size(layer.x.known_size(2 + i) - 1) * window.strides[i] + window.span(i);
       const std::int64_t excess = *whole.known() - target[i];
       if (excess < 0) fail("target_shape is larger than its input gives");
       window.pads[i] = (excess + 1) / 2;
@@ -82,15 +79,13 @@ void convert_deconvolution(Op& op) {
     }
   }
   // ONNX's output padding stays below the stride, so it is first set against the padding at the end.
-  Ints pads = window.pads;
   for (const std::int64_t i : iota(window.rank())) {
     const std::int64_t offset = extra[i] < window.strides[i] ? 0 : std::min(extra[i], window.pads[i]);
-    pads.push_back(window.pads[i] - offset);
+    window.pads[i + window.rank()] = window.pads[i] - offset;
     extra[i] -= offset;
     if (extra[i] >= window.strides[i]) fail("adj is not below the stride");
   }
   Attributes attributes = layer.attributes();
-  attributes.set("pads", pads);
   attributes.set("output_padding", extra);
   const Term weight = layer.weight(op, 1, layer.channels(1), layer.filters / layer.groups);
   layer.finish(op, call("ConvTranspose", {layer.x, weight, layer.bias(op, 2, true)}, attributes));
@@ -108,7 +103,7 @@ Term undisplaced(const Layer& layer, const Term& offsets) {
     const Term starts =
         range_of(b, offsets.size(2 + i)) * static_cast<double>(window.strides[i]) - static_cast<double>(window.pads[i]);
     const Term places =
-        (steps[i] * static_cast<double>(layer.dilations[i])).with_trailing_axes(3) + starts.with_trailing_axes(1 - i);
+        (steps[i] * static_cast<double>(window.dilations[i])).with_trailing_axes(3) + starts.with_trailing_axes(1 - i);
     coordinates.push_back(places.expand(joined({1, 1}, offsets.sizes(2))));
   }
   return concat(coordinates, 1).cast(offsets.dtype());
@@ -163,7 +158,7 @@ Relate relate_convolution(Slot weight) {
 
 }  // namespace
 
-void add_convolution_ops(Registry& registry) {
+void add_convolution_ops(Converters& registry) {
   registry.add("Convolution", convert_convolution, relate_convolution(1), "rw");
   registry.add("Convolution_v1", convert_convolution, relate_convolution(1), "rw");
   registry.add(

@@ -74,7 +74,7 @@ void convert_eye(Op& op) {
 
 }  // namespace
 
-void add_creation_ops(Registry& registry) {
+void add_creation_ops(Converters& registry) {
   registry.add("_zeros", [](Op& op) { convert_full(op, 0); });
   registry.add("_zeros_without_dtype", [](Op& op) { convert_full(op, 0); });
   registry.add("_ones", [](Op& op) { convert_full(op, 1); });

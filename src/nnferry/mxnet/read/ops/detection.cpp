@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "nnferry/mxnet/read/boxes.h"
+#include "nnferry/build/boxes.h"
 #include "nnferry/mxnet/read/op.h"
 #include "nnferry/mxnet/read/relations.h"
 
@@ -45,18 +45,16 @@ void convert_box_nms(Op& op) {
   if (limit == 0) return op.result(x, "output0");
 
   const Term all = x.rank() == 3 ? x : x.reshape({-1, x.size(-2), x.size(-1)});
-  const Size count = all.size(1);
   Term is_valid = all.select(2, score_index) > least_score;
   if (id_index >= 0) is_valid = is_valid & ~equal(all.select(2, id_index), x.scalar(static_cast<double>(background)));
-  const Size considered = limit < 0 ? count : smaller(count, limit);
-  const Term order = best_first(all.select(2, score_index), is_valid, considered);
+  const Term order = best_first(all.select(2, score_index), is_valid, limit);
   const Term rows = pick_rows(all, order);
   const Term survives = survivors(corners_of(rows.slice(2, start, start + 4), comes_centered),
                                   is_by_class ? rows.select(2, id_index).cast(DType::Int64) : Term(),
                                   pick_rows(is_valid, order), threshold);
   Term y = pick_rows(where(survives.unsqueeze({2}), rows, x.scalar(-1)), set_first(survives));
   if (changes_format) y = in_other_format(y, start, comes_centered);
-  if (limit > 0) y = call("Pad", {y, list_of(op.builder(), {0, 0, 0, 0, count - considered, 0}), x.scalar(-1)});
+  if (limit > 0) y = call("Pad", {y, list_of(op.builder(), {0, 0, 0, 0, all.size(1) - y.size(1), 0}), x.scalar(-1)});
   op.result(y.reshape(x.sizes()), "output0");
 }
 
@@ -69,7 +67,7 @@ void convert_box_decode(Op& op) {
   const Term extent = are_centered ? anchors.high : anchors.extent();
   Term growth = deltas.slice(-1, 2, 4);
   if (const double most = op.real("clip", -1); most > 0) growth = minimum(growth, growth.scalar(most));
-  op.result(Corners::around(deltas.slice(-1, 0, 2) * extent + center, growth.apply("Exp") * extent).joined());
+  op.result(Corners::decoded(center, extent, deltas.slice(-1, 0, 2), growth).joined());
 }
 
 /// Each box of the first input against each of the second.
@@ -131,7 +129,7 @@ void relate_box_decode(Relations& node) {
 
 }  // namespace
 
-void add_detection_ops(Registry& registry) {
+void add_detection_ops(Converters& registry) {
   registry.add("_contrib_box_nms _contrib_box_non_maximum_suppression", convert_box_nms, same_shape);
   registry.add("_contrib_box_decode", convert_box_decode, relate_box_decode);
   registry.add("_contrib_box_iou", convert_box_iou, same_type);

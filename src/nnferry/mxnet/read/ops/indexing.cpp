@@ -132,7 +132,7 @@ void convert_one_hot(Op& op) {
 
 }  // namespace
 
-void add_indexing_ops(Registry& registry) {
+void add_indexing_ops(Converters& registry) {
   registry.add("slice crop", convert_slice, same_rank);
   registry.add("slice_axis", convert_slice_axis, same_rank);
   registry.add("slice_like", convert_slice_like, [](Relations& node) {

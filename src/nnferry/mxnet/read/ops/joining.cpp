@@ -145,7 +145,7 @@ Relate rank_by_setting(std::string_view name, std::size_t per_axis) {
 
 }  // namespace
 
-void add_joining_ops(Registry& registry) {
+void add_joining_ops(Converters& registry) {
   registry.add("Concat concat", convert_concat, all_same_rank);
   registry.add("_rnn_param_concat", convert_concat, all_same_rank);
   registry.add("stack", convert_stack, relate_stack);

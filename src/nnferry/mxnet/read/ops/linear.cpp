@@ -92,7 +92,7 @@ void relate_dot(Relations& node) {
 
 }  // namespace
 
-void add_linear_ops(Registry& registry) {
+void add_linear_ops(Converters& registry) {
   registry.add("FullyConnected", convert_fully_connected, relate_fully_connected, "rw");
   registry.add("dot", convert_dot, relate_dot);
   registry.add("batch_dot", convert_batch_dot, relate_batches);

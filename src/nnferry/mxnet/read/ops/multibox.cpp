@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "nnferry/mxnet/read/boxes.h"
+#include "nnferry/build/boxes.h"
 #include "nnferry/mxnet/read/op.h"
 #include "nnferry/mxnet/read/relations.h"
 
@@ -47,7 +47,7 @@ void convert_prior(Op& op) {
 Term suppressed(Op& op, const Term& rows, double threshold) {
   const std::int64_t limit = op.integer("nms_topk", -1);
   const Term is_valid = rows.select(2, 0) >= 0;
-  const Term order = best_first(rows.select(2, 1), is_valid, limit > 0 ? smaller(rows.size(1), limit) : rows.size(1));
+  const Term order = best_first(rows.select(2, 1), is_valid, limit > 0 ? limit : -1);
   Term ranked = pick_rows(rows, order);
   // An overlap of just the threshold suppresses, too.
   Term survives = survivors(Corners::of(ranked.slice(2, 2, 6)),
@@ -70,9 +70,7 @@ void convert_detection(Op& op) {
   const Term classes = objects.apply("ArgMax", {{"axis", 2}}).cast(scores.dtype());
   const Corners anchors = Corners::of(op.input(2));
   const Corners deltas = Corners::of(op.input(1).reshape({0, -1, 4}) * variances(op, scores));
-  Term boxes =
-      Corners::around(deltas.low * anchors.extent() + anchors.center(), deltas.high.apply("Exp") * anchors.extent())
-          .joined();
+  Term boxes = Corners::decoded(anchors.center(), anchors.extent(), deltas.low, deltas.high).joined();
   if (op.flag("clip", true)) boxes = boxes.clip(boxes.scalar(0), boxes.scalar(1));
   const double least = op.real("threshold", 0.01);
   const Term is_valid = least > -1 ? scores >= least : scores > -1;
@@ -106,7 +104,7 @@ Term match_pairs(const Term& overlaps) {
 /// The candidates that look least like background, `ratio` for each positive anchor.
 Term hardest(const Term& logits, const Term& is_candidate, const Term& is_positive, double ratio) {
   const Term background = logits.apply("Softmax", {{"axis", 1}}).select(1, 0);
-  const Term order = best_first(background.apply("Neg"), is_candidate, background.size(1));
+  const Term order = best_first(background.apply("Neg"), is_candidate, -1);
   const Term wanted = (is_positive.cast(DType::Float32).reduce("ReduceSum", {1}, true) * ratio).cast(DType::Int64);
   const Term is_early = (range_of(logits.builder(), background.size(1)) < wanted).cast(DType::Float32);
   return is_candidate & (call("ScatterElements", {is_early, order, is_early}, {{"axis", 1}}) > 0);
@@ -158,7 +156,7 @@ Relate takes(const std::vector<Ints>& dims) {
 
 }  // namespace
 
-void add_multibox_ops(Registry& registry) {
+void add_multibox_ops(Converters& registry) {
   // They were published outside `contrib` first.
   registry.add("_contrib_MultiBoxPrior MultiBoxPrior", convert_prior, takes({Ints(4, -1)}));
   registry.add("_contrib_MultiBoxDetection MultiBoxDetection", convert_detection,

@@ -90,7 +90,7 @@ void relate_norm(Relations& node) {
 
 }  // namespace
 
-void add_normalization_ops(Registry& registry) {
+void add_normalization_ops(Converters& registry) {
   for (const char* name :
        {"BatchNorm CuDNNBatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"}) {
     registry.add(name, convert_batch_norm, same_shape, "dw");

@@ -21,7 +21,7 @@ void require_one_type(Op& op, bool takes_integers) {
 std::function<void(Op&)> same_as(std::string twin, bool takes_integers = false) {
   return [twin = std::move(twin), takes_integers](Op& op) {
     require_one_type(op, takes_integers);
-    registry().find(twin)->convert(op);
+    registered<Converters>().find(twin)->convert(op);
   };
 }
 
@@ -97,7 +97,7 @@ void convert_concatenate(Op& op) {
   op.result(concat(parts, op.integer("axis", 0)), "out");
 }
 
-void add_arithmetic(Registry& registry) {
+void add_arithmetic(Converters& registry) {
   struct Twin {
     std::string_view name;
     std::string_view older;
@@ -128,7 +128,7 @@ void add_arithmetic(Registry& registry) {
 
 }  // namespace
 
-void add_numpy_ops(Registry& registry) {
+void add_numpy_ops(Converters& registry) {
   add_arithmetic(registry);
   using Pair = std::pair<std::string_view, std::string_view>;
   for (const Pair& pair : {Pair{"equal", "Equal"},

@@ -27,19 +27,20 @@ class Pool {
   }
 
   [[nodiscard]] Term max() const {
-    if (!is_same_ && windows_meet_input(window_.pads)) return x_.apply("MaxPool", attributes(window_.pads, rounds_up_));
+    if (!is_same_ && windows_meet_input(window_.starts()))
+      return x_.apply("MaxPool", attributes(window_.starts(), rounds_up_));
     if (!is_float(x_.dtype())) fail("it pools {} beyond the input's end", name_of(x_.dtype()));
     return plain("MaxPool", padded(x_, lowest_finite(x_.dtype())));
   }
 
   /// The divisor never counts the overhang.
   [[nodiscard]] Term average(bool counts_pads) const {
-    if (windows_meet_input(window_.pads) && (!counts_pads || !rounds_up_ || window_.pads == no_pads())) {
-      Attributes native = attributes(window_.pads, rounds_up_);
-      native.set("count_include_pad", std::int64_t{counts_pads && window_.pads != no_pads()});
+    if (windows_meet_input(window_.starts()) && (!counts_pads || !rounds_up_ || window_.starts() == no_pads())) {
+      Attributes native = attributes(window_.starts(), rounds_up_);
+      native.set("count_include_pad", std::int64_t{counts_pads && window_.starts() != no_pads()});
       return x_.apply("AveragePool", native);
     }
-    const Term counted = counts_pads ? pad_spatial(x_, window_.pads, window_.pads, 0) : x_;
+    const Term counted = counts_pads ? pad_spatial(x_, window_.starts(), window_.starts(), 0) : x_;
     if (counts_pads && windows_meet_input(no_pads()))
       return counted.apply("AveragePool", attributes(no_pads(), rounds_up_));
     const Term ones = x_.filled(joined({1, 1}, counted.sizes(2)), 1);
@@ -62,15 +63,15 @@ class Pool {
   }
 
   [[nodiscard]] Attributes attributes(const Ints& pads, bool rounds_up) const {
-    Attributes result = Window{window_.kernel, window_.strides, pads}.attributes();
+    Attributes result = window_.padded_evenly(pads).attributes();
     if (rounds_up) result.set("ceil_mode", 1);
     return result;
   }
 
   [[nodiscard]] Term padded(const Term& x, double number) const {
     Ints after = overhang_;
-    std::ranges::transform(after, window_.pads, after.begin(), std::plus());
-    return pad_spatial(x, window_.pads, after, number);
+    std::ranges::transform(after, window_.starts(), after.begin(), std::plus());
+    return pad_spatial(x, window_.starts(), after, number);
   }
 
   [[nodiscard]] Term plain(std::string_view op, const Term& x) const {
@@ -110,14 +111,14 @@ Term pool(Op& op, const Term& x) {
     op.ignore({"kernel", "stride", "pad"});
     return pool_globally(x, kind, p);
   }
-  const Window window = Window::read(op);
-  if (convention == "same" && (kind != "max" || window.pads != Ints{0})) {
+  const Window window = window_of(op);
+  if (convention == "same" && (kind != "max" || window.starts() != Ints{0})) {
     fail("pooling_convention=same is only for 1-D max pooling without padding");
   }
   // The old operator pads with zeros, and always divides by the whole window.
   if (op.type() == "Pooling_v1" && kind == "max") {
-    const Window unpadded{window.kernel, window.strides, Ints(window.pads.size())};
-    return Pool(pad_spatial(x, window.pads, window.pads, 0), unpadded, convention).max();
+    const Window unpadded = window.padded_evenly(Ints(window.rank()));
+    return Pool(pad_spatial(x, window.starts(), window.ends(), 0), unpadded, convention).max();
   }
   const Pool pool(x, window, convention);
   if (kind == "max") return pool.max();
@@ -167,7 +168,7 @@ void convert_adaptive_pooling(Op& op) {
 
 }  // namespace
 
-void add_pooling_ops(Registry& registry) {
+void add_pooling_ops(Converters& registry) {
   registry.add("Pooling", convert_pooling, relate_pooling);
   registry.add("Pooling_v1", convert_pooling, relate_pooling);
   registry.add("_contrib_AdaptiveAvgPooling2D", convert_adaptive_pooling, has_rank(4));

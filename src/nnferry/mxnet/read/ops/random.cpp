@@ -34,7 +34,7 @@ void convert_multinomial(Op& op) {
 
 }  // namespace
 
-void add_random_ops(Registry& registry) {
+void add_random_ops(Converters& registry) {
   registry.add("_random_uniform random_uniform uniform", convert_uniform);
   registry.add("_random_normal random_normal normal", convert_normal);
   registry.add("_random_uniform_like", convert_uniform, same_shape);

@@ -241,6 +241,6 @@ void relate_rnn(Relations& node) {
 
 }  // namespace
 
-void add_recurrent_ops(Registry& registry) { registry.add("RNN", convert_rnn, relate_rnn, "dws"); }
+void add_recurrent_ops(Converters& registry) { registry.add("RNN", convert_rnn, relate_rnn, "dws"); }
 
 }  // namespace nnferry::mxnet::reading

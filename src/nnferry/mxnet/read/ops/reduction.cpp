@@ -106,7 +106,7 @@ void relate_ranking(Relations& node) {
 
 }  // namespace
 
-void add_reduction_ops(Registry& registry) {
+void add_reduction_ops(Converters& registry) {
   using Pair = std::pair<std::string_view, std::string_view>;
   for (const Pair& pair : {Pair{"sum sum_axis", "ReduceSum"},
                            {"prod", "ReduceProd"},

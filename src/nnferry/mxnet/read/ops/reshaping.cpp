@@ -132,7 +132,7 @@ void gains_axis(Relations& node) {
 
 }  // namespace
 
-void add_reshaping_ops(Registry& registry) {
+void add_reshaping_ops(Converters& registry) {
   registry.add("Reshape reshape", convert_reshape, relate_reshape);
   registry.add("reshape_like", convert_reshape_like, same_type);
   registry.add(

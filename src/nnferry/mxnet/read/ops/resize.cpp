@@ -134,7 +134,7 @@ void relate_images(Relations& node) {
 
 }  // namespace
 
-void add_resize_ops(Registry& registry) {
+void add_resize_ops(Converters& registry) {
   registry.add("UpSampling", convert_upsampling, relate_images);
   registry.add("_contrib_BilinearResize2D", convert_bilinear_resize, relate_images);
   registry.add("Crop", convert_crop, relate_images);

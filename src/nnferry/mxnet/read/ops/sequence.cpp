@@ -45,7 +45,7 @@ Relate relate_sequence(std::int64_t lost_axes) {
 
 }  // namespace
 
-void add_sequence_ops(Registry& registry) {
+void add_sequence_ops(Converters& registry) {
   registry.add("SequenceMask", convert_sequence_mask, relate_sequence(0));
   registry.add("SequenceLast", convert_sequence_last, relate_sequence(1));
   registry.add("SequenceReverse", convert_sequence_reverse, relate_sequence(0));

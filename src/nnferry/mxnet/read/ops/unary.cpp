@@ -79,7 +79,7 @@ void convert_div_sqrt_dim(Op& op) {
 
 }  // namespace
 
-void add_unary_ops(Registry& registry) {
+void add_unary_ops(Converters& registry) {
   const auto add = [&](std::string_view names, Function function) {
     registry.add_elementwise(names, [function](Op& op) { op.result(function(op.input())); });
   };

@@ -51,7 +51,7 @@ void convert_hardmax(Op& op) {
 
 }  // namespace
 
-void add_activation_ops(Registry& registry) {
+void add_activation_ops(Converters& registry) {
   registry.add_unary("Relu", relu);
   registry.add_unary("Softplus", softplus);
   registry.add_binary("PRelu", [](const Sym& x, const Sym& slope) { return where(less(x, 0), x * slope, x); });

@@ -14,10 +14,8 @@ constexpr std::int64_t kMostAxes = 3;
 Ints kernel_of(Op& op, const Sym& weight) {
   if (weight.rank() < 3) fail("its weight has no kernel");
   if (weight.rank() - 2 > kMostAxes) fail("MXNet convolves at most {} axes", kMostAxes);
-  Ints kernel = fixed(Shape(weight.shape.begin() + 2, weight.shape.end()));
-  if (const Ints stated = op.ints("kernel_shape"); !stated.empty() && stated != kernel)
-    fail("kernel_shape does not fit its weight");
-  return kernel;
+  if (std::optional<Ints> kernel = read_kernel(op, weight.shape)) return *std::move(kernel);
+  throw UnknownSize("MXNet needs the size of its kernel before the model runs");
 }
 
 std::int64_t groups_of(Op& op, const Sym& weight) {
@@ -37,7 +35,7 @@ Sym convolution(const Window& window, std::int64_t groups, const Sym& x, const S
   if (const Dim channels = weight.size(1) * groups; x.size(1).is_static() && x.size(1) != channels)
     fail("its input has {} channels, and its weight {}", x.size(1).to_string(), channels.to_string());
   if (bias && bias->shape != Shape{weight.size(0)}) fail("its bias does not fit its weight");
-  const Ints even = window.even_pads();
+  const Ints even = shared_pads(window);
   Ints rest = window.pads;
   for (std::size_t i = 0; i < rest.size(); ++i) rest[i] -= even[i % even.size()];
   Syms inputs{pad(x, rest, 0), weight};
@@ -46,34 +44,7 @@ Sym convolution(const Window& window, std::int64_t groups, const Sym& x, const S
   const DType dtype = x.net->varies(weight) || (bias && x.net->varies(*bias)) ? DType::Float64 : x.dtype;
   for (Sym& input : inputs) input = cast(input, dtype);
   const Settings settings = layer_settings(window, even, fixed(weight.size(0)), groups, bias.has_value());
-  return cast(x.net->apply("Convolution", inputs, settings, dtype, window.result_shape(x, weight.size(0))), x.dtype);
-}
-
-/// What a transposed convolution takes off each end of its full result. A negative number adds.
-Ints trimming(Op& op, const Window& window, const Sym& x) {
-  const std::int64_t rank = window.rank();
-  const std::string mode = op.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  const Ints extra = op.ints("output_padding", Ints(rank));
-  Ints wanted = op.ints("output_shape");
-  if (std::ssize(wanted) == rank + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
-  const auto fits = [&](const Ints& list) {
-    return std::ssize(list) == rank && std::ranges::min(list) >= 0 && std::ranges::max(list) < (1LL << 31);
-  };
-  if (!fits(extra) || (!wanted.empty() && !fits(wanted)))
-    fail("output_padding or output_shape does not fit its kernel");
-  Ints trim = mode == "NOTSET" ? window.pads : Ints(2 * rank);
-  for (std::int64_t axis = 0; axis < rank; ++axis) {
-    if (!wanted.empty() || mode.starts_with("SAME")) {
-      const std::int64_t stride = window.strides[axis];
-      const std::int64_t surplus = window.span(axis) + extra[axis] - stride +
-                                   (wanted.empty() ? 0 : (fixed(x.size(axis + 2)) * stride) - wanted[axis]);
-      const std::int64_t total = std::max<std::int64_t>(surplus, 0);
-      trim[axis] = mode == "SAME_UPPER" ? total / 2 : total - (total / 2);
-      trim[axis + rank] = (wanted.empty() ? total : surplus) - trim[axis];
-    }
-    trim[axis + rank] -= extra[axis];
-  }
-  return trim;
+  return cast(x.net->apply("Convolution", inputs, settings, dtype, shape_after(window, x, weight.size(0))), x.dtype);
 }
 
 /// The full result of a transposed convolution, as a convolution of the input with zeros between its elements.
@@ -101,11 +72,12 @@ Sym spread_and_convolve(Window window, std::int64_t groups, Sym x, Sym weight) {
 void convert_conv_transpose(Op& op) {
   const Sym x = op.input(0);
   const Sym weight = op.input(1);
-  const Window window = Window::read_explicit(op, kernel_of(op, weight));
+  const Window window = read_explicit_window(op, kernel_of(op, weight));
   const std::int64_t rank = window.rank();
-  if (x.rank() != rank + 2) fail("its kernel does not fit its input");
   const std::int64_t groups = groups_of(op, weight);
-  Ints pads = trimming(op, window, x);
+  const Trimming trimming = read_trimming(op, window, x.shape);
+  if (!trimming.amounts) throw UnknownSize("its padding depends on a free size");
+  Ints pads = *trimming.amounts;
   for (std::int64_t& amount : pads) amount = -amount;
 
   Sym y;
@@ -130,11 +102,11 @@ void convert_conv_transpose(Op& op) {
 }  // namespace
 
 Sym convolve(Op& op, const Sym& x, const Sym& weight, const std::optional<Sym>& bias) {
-  const Window window = Window::read(op, kernel_of(op, weight), x);
+  const Window window = window_over(op, kernel_of(op, weight), x);
   return convolution(window, groups_of(op, weight), x, weight, bias);
 }
 
-void add_convolution_ops(Registry& registry) {
+void add_convolution_ops(Converters& registry) {
   registry.add("Conv", [](Op& op) {
     const Syms operands{op.input(0), op.input(1)};
     op.result(convolve(op, operands[0], operands[1], op.optional_input(2)));

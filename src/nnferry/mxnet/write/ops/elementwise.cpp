@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Registry::Converter variadic(Sym (*combine)(const Sym&, const Sym&), bool averages = false) {
+Converter variadic(Sym (*combine)(const Sym&, const Sym&), bool averages = false) {
   return [=](Op& op) {
     Sym y = op.input(0);
     const std::size_t count = op.node().inputs().size();
@@ -93,7 +93,7 @@ void convert_bit_shift(Op& op) {
 
 }  // namespace
 
-void add_elementwise_ops(Registry& registry) {
+void add_elementwise_ops(Converters& registry) {
   using X = const Sym&;
   constexpr std::array<std::pair<std::string_view, std::string_view>, 20> kFunctions{
       {{"Acos", "arccos"},   {"Acosh", "arccosh"}, {"Asin", "arcsin"}, {"Asinh", "arcsinh"}, {"Atan", "arctan"},

@@ -34,7 +34,7 @@ void convert_det(Op& op) {
 
 }  // namespace
 
-void add_linear_ops(Registry& registry) {
+void add_linear_ops(Converters& registry) {
   registry.add("Gemm", convert_gemm);
   registry.add_binary("MatMul", matmul);
   registry.add("Det", convert_det);

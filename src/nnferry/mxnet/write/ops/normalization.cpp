@@ -128,7 +128,7 @@ void convert_lrn(Op& op) {
 
 }  // namespace
 
-void add_normalization_ops(Registry& registry) {
+void add_normalization_ops(Converters& registry) {
   registry.add("BatchNormalization", convert_batch_normalization);
   registry.add("InstanceNormalization", convert_instance_normalization);
   registry.add("GroupNormalization", convert_group_normalization);

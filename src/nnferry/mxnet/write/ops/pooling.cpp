@@ -14,7 +14,7 @@ constexpr std::int64_t kMostTaps = 4096;  ///< Of one axis, where each is a node
 struct Pool : Window {
   Ints stated_pads;
 
-  Pool(Op& op, const Sym& x) : Window(read(op, op.ints("kernel_shape"), x)), stated_pads(pads) {
+  Pool(Op& op, const Sym& x) : Window(window_over(op, op.ints("kernel_shape"), x)), stated_pads(pads) {
     // SAME padding fixes the result's size by itself.
     if (!op.flag("ceil_mode") || op.node().attributes.text("auto_pad", "").starts_with("SAME")) return;
     for (std::int64_t axis = 0; axis < rank(); ++axis) {
@@ -28,21 +28,19 @@ struct Pool : Window {
     }
   }
 
-  [[nodiscard]] bool has_layer() const { return rank() <= 3 && std::ranges::max(dilations) == 1; }
+  [[nodiscard]] bool has_layer() const { return rank() <= 3 && !is_dilated(); }
 
   /// Whether MXNet's layer can do the padding too.
   [[nodiscard]] bool is_native() const {
-    const auto middle = pads.begin() + rank();
-    return has_layer() && std::equal(pads.begin(), middle, middle) &&
-           std::ranges::equal(even_pads(), kernel, std::less());
+    return has_layer() && even_pads() && std::ranges::equal(starts(), kernel, std::less());
   }
 
   [[nodiscard]] Sym layer(const Sym& x, const char* type, bool pads_itself, Settings settings = {}) const {
     Window window = *this;
     if (!pads_itself) std::ranges::fill(window.pads, 0);
     settings.insert(settings.end(),
-                    {{"pool_type", type}, {"kernel", kernel}, {"stride", strides}, {"pad", window.even_pads()}});
-    return x.net->apply("Pooling", {x}, std::move(settings), x.dtype, window.result_shape(x, x.size(1)));
+                    {{"pool_type", type}, {"kernel", kernel}, {"stride", strides}, {"pad", shared_pads(window)}});
+    return x.net->apply("Pooling", {x}, std::move(settings), x.dtype, shape_after(window, x, x.size(1)));
   }
 
   /// The element at position `index` of each window along one axis of a padded tensor.
@@ -176,7 +174,7 @@ void convert_roi_align(Op& op) {
 
 }  // namespace
 
-void add_pooling_ops(Registry& registry) {
+void add_pooling_ops(Converters& registry) {
   registry.add("MaxPool", convert_max_pool);
   registry.add("AveragePool", convert_average_pool);
   registry.add("LpPool", convert_lp_pool);

@@ -94,7 +94,7 @@ void requantize(Op& op, const Sym& sums, std::int64_t axis) {
 
 }  // namespace
 
-void add_quantization_ops(Registry& registry) {
+void add_quantization_ops(Converters& registry) {
   registry.add("QuantizeLinear", convert_quantize);
   registry.add("DequantizeLinear", convert_dequantize);
   registry.add("DynamicQuantizeLinear", convert_dynamic_quantize);

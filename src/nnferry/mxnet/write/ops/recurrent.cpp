@@ -224,7 +224,7 @@ class Recurrence {
 
 }  // namespace
 
-void add_recurrent_ops(Registry& registry) {
+void add_recurrent_ops(Converters& registry) {
   registry.add("LSTM",
                [](Op& op) { Recurrence(op, {"lstm", {0, 2, 3, 1}, {"sigmoid", "tanh", "tanh"}, 2}).convert(); });
   registry.add("GRU", [](Op& op) { Recurrence(op, {"gru", {1, 0, 2}, {"sigmoid", "tanh"}, 1}).convert(); });

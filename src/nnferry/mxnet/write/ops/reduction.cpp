@@ -13,7 +13,7 @@ using Reduce = std::function<Sym(std::string_view op, const Sym& x)>;
 Sym real(const Sym& x) { return is_float(x.dtype) ? x : cast(x, DType::Float64); }
 
 /// `formula` gets the input, and a function that reduces over the node's axes and keeps them.
-Registry::Converter reduction(Sym (*formula)(const Sym& x, const Reduce& over)) {
+Converter reduction(Sym (*formula)(const Sym& x, const Reduce& over)) {
   return [=](Op& op) {
     const Sym x = op.input();
     Ints axes = op.known_ints(1, "axes");
@@ -41,7 +41,7 @@ Sym euclidean_norm(const Sym& x, const Reduce& over) {
   return unary("sqrt", over("sum", wide * wide));
 }
 
-Registry::Converter position_of_extreme(bool largest) {
+Converter position_of_extreme(bool largest) {
   return [=](Op& op) {
     const Sym x = op.input();
     const std::int64_t axis = op.integer("axis", 0);
@@ -66,7 +66,7 @@ Sym cumulative_product(const Sym& x, std::int64_t axis) {
   return y;
 }
 
-Registry::Converter cumulative(Sym (*accumulate)(const Sym&, std::int64_t), double identity) {
+Converter cumulative(Sym (*accumulate)(const Sym&, std::int64_t), double identity) {
   return [=](Op& op) {
     const bool is_reversed = op.flag("reverse");
     Sym x = op.input();
@@ -103,7 +103,7 @@ void convert_top_k(Op& op) {
 
 }  // namespace
 
-void add_reduction_ops(Registry& registry) {
+void add_reduction_ops(Converters& registry) {
   using X = const Sym&;
   using R = const Reduce&;
   registry.add("ReduceSum", reduction([](X x, R over) { return over("sum", x); }));

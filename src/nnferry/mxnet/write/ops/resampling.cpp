@@ -279,7 +279,7 @@ void convert_deform_conv(Op& op) {
   op.ignore({"kernel_shape"});
   const Shape kernel(weight.shape.begin() + 2, weight.shape.end());
   const Shape image(offsets.shape.begin() + 2, offsets.shape.end());
-  const Window window = Window::read_explicit(op, fixed(kernel));
+  const Window window = read_explicit_window(op, fixed(kernel));
   const std::int64_t groups = op.integer("group", 1);
   const std::int64_t parts = op.integer("offset_group", 1);
   const std::int64_t filters = fixed(weight.size(0));
@@ -333,7 +333,7 @@ void convert_affine_grid(Op& op) {
 
 }  // namespace
 
-void add_resampling_ops(Registry& registry) {
+void add_resampling_ops(Converters& registry) {
   registry.add("Resize", [](Op& op) { Resize(op).convert(); });
   registry.add("GridSample", convert_grid_sample);
   registry.add("DeformConv", convert_deform_conv);

@@ -97,7 +97,7 @@ void convert_max_unpool(Op& op) {
 void convert_col2im(Op& op) {
   const Sym x = op.input(0);
   const Ints image = op.known_ints(1, "image shape");
-  const Window window = Window::read_explicit(op, op.known_ints(2, "block shape"));
+  const Window window = read_explicit_window(op, op.known_ints(2, "block shape"));
   const std::int64_t rank = window.rank();
   if (std::ssize(image) != rank || x.rank() != 3) fail("its blocks do not fit its image");
   Shape shape{x.size(0), fixed(x.size(1)) / element_count(window.kernel)};
@@ -118,7 +118,7 @@ void convert_col2im(Op& op) {
 
 }  // namespace
 
-void add_scattering_ops(Registry& registry) {
+void add_scattering_ops(Converters& registry) {
   registry.add("ScatterElements", convert_scatter_elements);
   registry.add("ScatterND", convert_scatter_nd);
   registry.add("TensorScatter", convert_tensor_scatter);

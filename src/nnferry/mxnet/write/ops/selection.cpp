@@ -166,7 +166,7 @@ void convert_compress(Op& op) {
 
 }  // namespace
 
-void add_selection_ops(Registry& registry) {
+void add_selection_ops(Converters& registry) {
   registry.add("Slice", convert_slice);
   registry.add("Split", convert_split);
   registry.add("Gather", convert_gather);

@@ -160,7 +160,7 @@ void convert_one_hot(Op& op) {
 
 }  // namespace
 
-void add_shaping_ops(Registry& registry) {
+void add_shaping_ops(Converters& registry) {
   registry.add_unary("Identity", [](const Sym& x) { return x; });
   registry.add("Reshape", convert_reshape);
   registry.add("Flatten", convert_flatten);

@@ -73,7 +73,7 @@ void convert_stft(Op& op) {
 
 }  // namespace
 
-void add_signal_ops(Registry& registry) {
+void add_signal_ops(Converters& registry) {
   registry.add("DFT", convert_dft);
   registry.add("STFT", convert_stft);
 }
