@@ -41,3 +41,17 @@ function(nnferry_list_operator_families sources folder namespace class)
        "namespace nnferry::${namespace} {\nclass ${class};\n${declarations}void add_all_ops([[maybe_unused]] ${class}& registry) {\n${calls}}\n}\n")
   set(${sources} ${${sources}} "${output}" PARENT_SCOPE)
 endfunction()
+
+# Compiles a `.proto` file under src/nnferry. Its header is included by the same path. Appends the source to the list
+# `sources`.
+function(nnferry_compile_proto sources path)
+  string(REGEX REPLACE "\\.proto$" ".pb" stem "${PROJECT_BINARY_DIR}/generated/nnferry/${path}")
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/generated")
+  add_custom_command(
+    OUTPUT "${stem}.cc" "${stem}.h"
+    COMMAND protobuf::protoc "--cpp_out=${PROJECT_BINARY_DIR}/generated" -I. "nnferry/${path}"
+    DEPENDS "${PROJECT_SOURCE_DIR}/src/nnferry/${path}"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/src" VERBATIM)
+  set_source_files_properties("${stem}.cc" PROPERTIES COMPILE_OPTIONS "-w;$<$<NOT:$<BOOL:${NNFERRY_SANITIZE}>>:-O1>")
+  set(${sources} ${${sources}} "${stem}.cc" PARENT_SCOPE)
+endfunction()

@@ -63,9 +63,8 @@ struct Found {
 /// The ONNX models in a folder that have a telling name, or else those that have telling content.
 std::vector<Found> find_onnx_files(const fs::path& folder, bool by_name) {
   std::vector<Found> found;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with('.') || !entry.is_regular_file()) continue;
+  for (const fs::path& entry : files_at(folder)) {
+    const std::string name = entry.filename();
     if (by_name ? name.ends_with(".onnx") || name.ends_with(".onnxtxt") : onnx_format::recognize(head_of(entry)))
       found.push_back({entry, read_onnx});
   }

@@ -1,5 +1,7 @@
 #include "nnferry/graph/text.h"
 
+#include <utf8.h>
+
 #include <algorithm>
 
 namespace nnferry {
@@ -12,6 +14,17 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
     start = end + 1;
   }
   return parts;
+}
+
+std::optional<char32_t> take_character(std::string_view& text) {
+  try {
+    const char* next = text.data();
+    const char32_t character = utf8::next(next, text.data() + text.size());
+    text.remove_prefix(next - text.data());
+    return character;
+  } catch (const utf8::exception&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace nnferry

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,5 +9,8 @@ namespace nnferry {
 
 /// The parts of `text` between any of the `separators`, without the empty ones.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
+
+/// Takes one character off the front of UTF-8 `text`. Takes nothing, and is empty, where no valid one starts.
+std::optional<char32_t> take_character(std::string_view& text);
 
 }  // namespace nnferry

@@ -126,4 +126,15 @@ std::string file_head(const std::filesystem::path& path, std::int64_t size) {
   return slice_bytes(bytes, 0, std::min(bytes->size(), size))->read_all();
 }
 
+Paths files_at(const std::filesystem::path& source) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(source, ignored)) return {source};
+  Paths files;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(source)) {
+    if (!entry.path().filename().native().starts_with('.') && entry.is_regular_file(ignored)) files.push_back(entry);
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 }  // namespace nnferry

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <vector>
 
 #include "nnferry/graph/bytes.h"
 
@@ -46,6 +47,11 @@ class File {
 Bytes file_bytes(const std::filesystem::path& path);
 /// The first `size` bytes of a file, or all of a shorter one.
 std::string file_head(const std::filesystem::path& path, std::int64_t size);
+
+using Paths = std::vector<std::filesystem::path>;
+
+/// The visible files in the folder `source`, sorted, or else `source` itself.
+Paths files_at(const std::filesystem::path& source);
 
 /// How the text starts that Git leaves in place of a large file which it has not fetched.
 inline constexpr std::string_view kLfsPointer = "version https://git-lfs";

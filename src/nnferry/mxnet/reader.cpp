@@ -26,13 +26,13 @@ reading::Params without_inputs(reading::Params params, const reading::Symbol& sy
 }  // namespace
 
 std::vector<fs::path> find_programs(const fs::path& source) {
-  std::vector<fs::path> files = reading::files_at(source);
+  std::vector<fs::path> files = files_at(source);
   std::erase_if(files, [](const fs::path& file) { return !reading::is_symbol_file(file); });
   return files;
 }
 
 std::optional<std::string> explain(const fs::path& source) {
-  if (std::ranges::none_of(reading::files_at(source), reading::is_params_file)) return std::nullopt;
+  if (std::ranges::none_of(files_at(source), reading::is_params_file)) return std::nullopt;
   return "MXNet weights without a graph; name the symbol file, PREFIX-symbol.json, which Gluon's export writes";
 }
 

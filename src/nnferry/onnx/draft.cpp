@@ -105,16 +105,6 @@ class Rope {
   std::string text_;
 };
 
-std::uint64_t take_varint(std::string_view& wire) {
-  std::uint64_t value = 0;
-  for (int shift = 0;; shift += 7) {
-    const auto byte = static_cast<std::uint8_t>(wire.at(0));
-    wire.remove_prefix(1);
-    value |= std::uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) return value;
-  }
-}
-
 /// Takes the value of a field whose tag has been taken.
 std::string_view take_payload(std::string_view& wire, std::uint64_t tag) {
   std::size_t length = 0;
@@ -122,7 +112,7 @@ std::string_view take_payload(std::string_view& wire, std::uint64_t tag) {
     case kVarint: take_varint(wire); break;
     case kFixed64: length = 8; break;
     case kFixed32: length = 4; break;
-    case kDelimited: length = take_varint(wire); break;
+    case kDelimited: length = take_varint(wire).value(); break;
     default: fail("the model has a field that is a protobuf group, which ONNX does not use");
   }
   const std::string_view payload = wire.substr(0, length);
@@ -142,7 +132,7 @@ class Splicer {
     Rope out;
     while (!wire.empty()) {
       const std::string_view start = wire;
-      const std::uint64_t tag = take_varint(wire);
+      const std::uint64_t tag = take_varint(wire).value();
       const std::string_view payload = take_payload(wire, tag);
       if (const auto inner = (tag & 7) == kDelimited ? nested_message(message, tag >> 3) : std::nullopt) {
         out.add_varint(tag);

@@ -103,28 +103,26 @@ class Walker {
     }
   }
 
-  /// The next bytes: at least one, and at most `most`.
-  std::string_view take(std::int64_t most) {
+  /// The next bytes: at least one, and enough for a number unless the file ends first.
+  std::string_view ahead() {
     need(1);
-    if (position_ < window_start_ || position_ >= window_start_ + std::ssize(window_)) {
+    const std::int64_t end = std::min(position_ + std::int64_t{kLongestVarint}, source_->size());
+    if (position_ < window_start_ || end > window_start_ + std::ssize(window_)) {
       window_start_ = position_;
       window_.resize(static_cast<std::size_t>(std::min(kWindowBytes, source_->size() - position_)));
       source_->read(position_, std::as_writable_bytes(std::span(window_)));
     }
-    const std::string_view bytes = std::string_view(window_).substr(static_cast<std::size_t>(position_ - window_start_),
-                                                                    static_cast<std::size_t>(most));
-    position_ += std::ssize(bytes);
-    return bytes;
+    return std::string_view(window_).substr(static_cast<std::size_t>(position_ - window_start_));
   }
 
   std::uint64_t varint() {
-    std::uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = static_cast<std::uint8_t>(take(1)[0]);
-      value |= std::uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) return value;
-    }
-    damaged();
+    std::string_view rest = ahead();
+    const std::size_t before = rest.size();
+    const std::optional<std::uint64_t> value = take_varint(rest);
+    if (!value && before < kLongestVarint) need(before + 1);
+    if (!value) damaged();
+    position_ += static_cast<std::int64_t>(before - rest.size());
+    return *value;
   }
 
   std::int64_t payload_length(std::int64_t end) {
@@ -135,7 +133,11 @@ class Walker {
   }
 
   void copy(std::int64_t count, std::string& out) {
-    for (const std::int64_t end = position_ + count; position_ < end;) out += take(end - position_);
+    for (const std::int64_t end = position_ + count; position_ < end;) {
+      const std::string_view bytes = ahead().substr(0, static_cast<std::size_t>(end - position_));
+      out += bytes;
+      position_ += std::ssize(bytes);
+    }
   }
 
   void copy_delimited(std::uint64_t tag, std::int64_t length, std::string& out) {

@@ -3,13 +3,13 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 
-/// As much of protobuf's wire format and of onnx.proto as it takes to find the tensors in a serialized model.
+#include "nnferry/io/wire.h"
+
+/// As much of onnx.proto as it takes to find the tensors in a serialized model.
 namespace nnferry::onnx_format {
 
 enum class Message : std::uint8_t { Model, Training, Function, Graph, Node, Attribute, Tensor };
-enum WireType : std::uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
 /// What the field holds, if a dense tensor can be reached through it.
 inline std::optional<Message> nested_message(Message outer, std::uint64_t field) {
@@ -37,11 +37,6 @@ inline std::optional<Message> nested_message(Message outer, std::uint64_t field)
     if (each.outer == outer && each.field == field) return each.inner;
   }
   return std::nullopt;
-}
-
-inline void append_varint(std::string& out, std::uint64_t value) {
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  out += static_cast<char>(value);
 }
 
 }  // namespace nnferry::onnx_format

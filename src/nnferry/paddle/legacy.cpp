@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "nnferry/graph/limits.h"
+#include "nnferry/io/wire.h"
+#include "nnferry/paddle/legacy.pb.h"
 #include "nnferry/paddle/program.h"
-#include "nnferry/paddle/wire.h"
 
 namespace nnferry::paddle {
 namespace {
@@ -34,113 +35,59 @@ enum AttributeKind : std::uint8_t {
   kScalars,
 };
 
-struct Declaration {
-  Variable variable;
-  bool is_stored = false;
-};
-
-Declaration parse_variable(std::string_view message) {
-  Declaration result{.variable = {.types = {Type()}}};
-  Type& type = result.variable.types.front();
-  std::int64_t kind = kDenseTensor;
-  for (Fields field(message); field.next();) {
-    if (field.number() == 1) result.variable.name = field.bytes();
-    if (field.number() == 3) result.is_stored = field.integer() != 0;
-    if (field.number() != 2) continue;
-    for (Fields part(field.bytes()); part.next();) {
-      if (part.number() == 1) kind = part.integer();
-      if (part.number() != 3 && part.number() != 4) continue;
-      for (Fields tensor(part.bytes()); tensor.next();) {
-        if (tensor.number() == 1) type = parse_tensor_description(tensor.bytes());
-      }
-    }
-  }
-  if (kind == kTensorArray) type = Type::container(Type::Kind::Sequence, type);
-  result.is_stored = result.is_stored && (kind == kDenseTensor || kind == kSelectedRows);
-  return result;
+Type type_of(const legacy::Tensor& tensor) {
+  return recorded_type(dtype_from_legacy(tensor.dtype()), {tensor.dims().begin(), tensor.dims().end()});
 }
 
-/// Whichever of an Attr's many value fields are there.
-struct RawAttribute {
-  std::string name;
-  std::int64_t kind = kInt;
+Type type_of(const legacy::Variable::Type& declared) {
+  const legacy::Variable::Holder& holder = declared.has_array() ? declared.array() : declared.dense();
+  const Type type = holder.has_tensor() ? type_of(holder.tensor()) : Type();
+  return declared.kind() == kTensorArray ? Type::container(Type::Kind::Sequence, type) : type;
+}
+
+/// Integers if all are. A complex number becomes text, which no converter takes for a number.
+AttributeValue value_of(const std::vector<legacy::Scalar>& scalars) {
   Ints ints;
   Floats floats;
-  Strings strings;
-
-  explicit RawAttribute(std::string_view message) {
-    for (Fields field(message); field.next() && name != "op_callstack";) {
-      switch (field.number()) {
-        case 1: name = field.bytes(); break;
-        case 2: kind = field.integer(); break;
-        case 3:
-        case 6:
-        case 10:
-        case 11:
-        case 12:
-        case 13:
-        case 14:
-        case 15: field.append_integers(ints); break;
-        case 4:
-        case 7: field.append_floats<float>(floats); break;
-        case 16:
-        case 19: field.append_floats<double>(floats); break;
-        case 5:
-        case 8:
-        case 17:
-        case 18: strings.emplace_back(field.bytes()); break;
-        case 20:
-        case 21: add_scalar(field.bytes()); break;
-        default: break;
-      }
-    }
+  for (const legacy::Scalar& scalar : scalars) {
+    if (scalar.has_complex()) return Strings{"complex"};
+    if (!scalar.has_real()) ints.push_back(scalar.has_boolean() ? std::int64_t{scalar.boolean()} : scalar.integer());
+    floats.push_back(scalar.has_real() ? scalar.real() : static_cast<double>(ints.back()));
   }
+  return ints.size() == floats.size() ? AttributeValue(ints) : floats;
+}
 
-  /// Each real number goes to `floats`, and to `ints` too if it is an integer.
-  void add_scalar(std::string_view message) {
-    for (Fields field(message); field.next();) {
-      if (field.number() == 2 || field.number() == 3)
-        floats.push_back(static_cast<double>(ints.emplace_back(field.integer())));
-      if (field.number() == 4) field.append_floats<double>(floats);
-      if (field.number() == 5) strings.emplace_back("complex");
-    }
+AttributeValue value_of(const legacy::Attribute& a) {
+  switch (a.kind()) {
+    case kInt: return std::int64_t{a.int_value()};
+    case kBoolean: return std::int64_t{a.boolean()};
+    case kLong: return a.long_value();
+    case kFloat: return double{a.float_value()};
+    case kFloat64: return a.double_value();
+    case kString: return a.string_value();
+    case kInts: return Ints(a.ints().begin(), a.ints().end());
+    case kBooleans: return Ints(a.booleans().begin(), a.booleans().end());
+    case kLongs: return Ints(a.longs().begin(), a.longs().end());
+    case kBlocks: return Ints(a.blocks().begin(), a.blocks().end());
+    case kFloats: return Floats(a.floats().begin(), a.floats().end());
+    case kFloat64s: return Floats(a.doubles().begin(), a.doubles().end());
+    case kScalar: return value_of(std::vector{a.scalar()});
+    case kScalars: return value_of(std::vector(a.scalars().begin(), a.scalars().end()));
+    default: return Strings(a.strings().begin(), a.strings().end());
   }
-
-  [[nodiscard]] AttributeValue value() const {
-    switch (kind) {
-      case kInt:
-      case kBoolean:
-      case kLong: return ints.empty() ? 0 : ints.back();
-      case kFloat:
-      case kFloat64: return floats.empty() ? 0.0 : floats.back();
-      case kString: return strings.empty() ? std::string() : strings.back();
-      case kInts:
-      case kBooleans:
-      case kLongs:
-      case kBlocks: return ints;
-      case kFloats:
-      case kFloat64s: return floats;
-      case kScalar:
-      case kScalars:
-        if (!strings.empty()) return strings;
-        return ints.size() == floats.size() ? AttributeValue(ints) : floats;
-      default: return strings;
-    }
-  }
-};
+}
 
 class LegacyReader {
  public:
-  Program read(std::string_view bytes) {
+  Program read(const legacy::Program& message) {
     program_.is_legacy = true;
-    for (Fields field(bytes); field.next();) {
-      if (field.number() == 1) blocks_.emplace_back(field.bytes());
-      if (field.number() == 4) read_version(field.bytes());
-    }
+    for (const legacy::Block& block : message.blocks()) blocks_.push_back(&block);
+    if (const std::int64_t number = message.version().number(); number > 0)
+      program_.version = fmt::format("{}.{}.{}", number / 1000000, number / 1000 % 1000, number % 1000);
     program_.main = read_block(0);
     // Paddle saves what any block declares, even one that no operator runs.
-    for (const std::optional<std::string_view>& unused : blocks_) {
-      if (unused) declare_variables(*unused);
+    for (const legacy::Block* unused : blocks_) {
+      if (unused != nullptr) declare_variables(*unused);
     }
     return std::move(program_);
   }
@@ -148,26 +95,19 @@ class LegacyReader {
  private:
   using Scope = std::unordered_map<std::string, VariableId>;
 
-  void read_version(std::string_view message) {
-    for (Fields field(message); field.next();) {
-      const std::int64_t number = field.number() == 1 ? field.integer() : 0;
-      if (number > 0) program_.version = fmt::format("{}.{}.{}", number / 1000000, number / 1000 % 1000, number % 1000);
-    }
-  }
-
   VariableId add(Variable variable) {
     program_.variables.push_back(std::move(variable));
     return program_.variables.size() - 1;
   }
 
-  Scope declare_variables(std::string_view block) {
+  Scope declare_variables(const legacy::Block& block) {
     Scope scope;
-    for (Fields field(block); field.next();) {
-      if (field.number() != 3) continue;
-      auto [variable, is_stored] = parse_variable(field.bytes());
-      const std::string name = variable.name;
+    for (const legacy::Variable& declared : block.variables()) {
+      const std::string& name = declared.name();
       if (scope.contains(name)) continue;
-      variable.depth = is_stored ? 0 : static_cast<int>(scopes_.size());
+      const int kind = declared.type().kind();
+      const bool is_stored = declared.is_stored() && (kind == kDenseTensor || kind == kSelectedRows);
+      Variable variable{name, {type_of(declared.type())}, is_stored ? 0 : static_cast<int>(scopes_.size())};
       if (is_stored && !stored_.contains(name)) program_.parameters.push_back(stored_[name] = add(variable));
       scope[name] = is_stored ? stored_[name] : add(std::move(variable));
     }
@@ -175,8 +115,7 @@ class LegacyReader {
   }
 
   /// A name that nothing declares is a variable of unknown type.
-  VariableId resolve(std::string_view text) {
-    const std::string name(text);
+  VariableId resolve(const std::string& name) {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
       if (const auto found = scope->find(name); found != scope->end()) return found->second;
     }
@@ -185,14 +124,13 @@ class LegacyReader {
 
   Block read_block(std::int64_t index) {
     if (index < 0 || index >= std::ssize(blocks_)) fail("it refers to block {}, but has {}", index, blocks_.size());
-    const std::optional<std::string_view> message = std::exchange(blocks_[index], std::nullopt);
-    if (!message) fail("it uses block {} twice", index);
+    const legacy::Block* message = std::exchange(blocks_[index], nullptr);
+    if (message == nullptr) fail("it uses block {} twice", index);
     if (std::ssize(scopes_) > limits::kNesting) fail("its blocks nest deeper than {}", limits::kNesting);
     Block block{.depth = static_cast<int>(scopes_.size())};
     scopes_.push_back(declare_variables(*message));
-    for (Fields field(*message); field.next();) {
-      if (field.number() != 4) continue;
-      Operation operation = read_operation(field.bytes());
+    for (const legacy::Operation& each : message->operations()) {
+      Operation operation = read_operation(each);
       if (operation.type == "feed" && index == 0) {
         add_terminal(operation, operation.outputs, program_.inputs);
       } else if (operation.type == "fetch" && index == 0) {
@@ -211,49 +149,59 @@ class LegacyReader {
     terminals.push_back({program_.variables[id].name, id, operation.attributes.integer("col", std::ssize(terminals))});
   }
 
-  Slot read_slot(std::string_view message) {
-    Slot slot;
-    for (Fields field(message); field.next();) {
-      if (field.number() == 1) slot.name = field.bytes();
-      if (field.number() == 2 && field.bytes() != "@EMPTY@") slot.variables.push_back(resolve(field.bytes()));
+  Slot read_slot(const legacy::Operation::Slot& message) {
+    Slot slot{.name = message.name()};
+    for (const std::string& name : message.variables()) {
+      if (name != "@EMPTY@") slot.variables.push_back(resolve(name));
     }
     return slot;
   }
 
-  Operation read_operation(std::string_view message) {
-    Operation operation;
-    for (Fields field(message); field.next();) {
-      if (field.number() == 1) operation.inputs.push_back(read_slot(field.bytes()));
-      if (field.number() == 2) operation.outputs.push_back(read_slot(field.bytes()));
-      if (field.number() == 3) operation.type = field.bytes();
-      if (field.number() == 4) add_attribute(RawAttribute(field.bytes()), operation);
-    }
+  Operation read_operation(const legacy::Operation& message) {
+    Operation operation{.type = message.type()};
+    for (const auto& slot : message.inputs()) operation.inputs.push_back(read_slot(slot));
+    for (const auto& slot : message.outputs()) operation.outputs.push_back(read_slot(slot));
+    for (const legacy::Attribute& attribute : message.attributes()) add_attribute(attribute, operation);
     return operation;
   }
 
-  void add_attribute(const RawAttribute& raw, Operation& operation) {
-    if (raw.name == "op_namescope" || raw.name == "struct_name") {
-      if (!raw.strings.empty() && raw.strings.back().size() > operation.scope.size())
-        operation.scope = raw.strings.back();
-    } else if (raw.kind == kBlock) {
-      operation.blocks.push_back(read_block(raw.ints.empty() ? 0 : raw.ints.back()));
-    } else if (raw.kind == kVar || raw.kind == kVars) {
-      Slot& slot = operation.inputs.emplace_back(Slot{.name = '@' + raw.name});
-      for (const std::string& name : raw.strings) slot.variables.push_back(resolve(name));
-    } else if (!raw.name.starts_with("op_")) {
-      operation.attributes.set(raw.name, raw.value());
+  void add_attribute(const legacy::Attribute& attribute, Operation& operation) {
+    const std::string& name = attribute.name();
+    if (name == "op_namescope" || name == "struct_name") {
+      if (attribute.string_value().size() > operation.scope.size()) operation.scope = attribute.string_value();
+    } else if (attribute.kind() == kBlock) {
+      operation.blocks.push_back(read_block(attribute.block()));
+    } else if (attribute.kind() == kVar || attribute.kind() == kVars) {
+      Slot& slot = operation.inputs.emplace_back(Slot{.name = '@' + name});
+      if (attribute.has_variable()) slot.variables.push_back(resolve(attribute.variable()));
+      for (const std::string& variable : attribute.variables()) slot.variables.push_back(resolve(variable));
+    } else if (!name.starts_with("op_")) {
+      operation.attributes.set(name, value_of(attribute));
     }
   }
 
   Program program_;
-  std::vector<std::optional<std::string_view>> blocks_;  ///< Empty once it is read.
+  std::vector<const legacy::Block*> blocks_;  ///< Null once it is read.
   std::vector<Scope> scopes_;
   Scope stored_;
 };
 
 }  // namespace
 
-Program parse_legacy(std::string_view bytes) { return LegacyReader().read(bytes); }
+bool starts_like_legacy(std::string_view head) {
+  // Its first block: a length, index 0, and then the key of the parent's index.
+  if (!head.starts_with('\x0a')) return false;
+  head.remove_prefix(1);
+  return take_varint(head) && head.starts_with(std::string_view("\x08\0\x10", 3));
+}
+
+Program parse_legacy(std::string_view bytes) {
+  google::protobuf::Arena arena;
+  auto& message = *google::protobuf::Arena::CreateMessage<legacy::Program>(&arena);
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    fail("it is truncated or damaged: it is not a valid Paddle program");
+  return LegacyReader().read(message);
+}
 
 DType dtype_from_legacy(std::int64_t code) {
   switch (code) {
@@ -279,13 +227,8 @@ DType dtype_from_legacy(std::int64_t code) {
 }
 
 Type parse_tensor_description(std::string_view bytes) {
-  DType dtype = DType::Undefined;
-  Ints dims;
-  for (Fields field(bytes); field.next();) {
-    if (field.number() == 1) dtype = dtype_from_legacy(field.integer());
-    if (field.number() == 2) field.append_integers(dims);
-  }
-  return recorded_type(dtype, dims);
+  legacy::Tensor tensor;
+  return tensor.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? type_of(tensor) : Type();
 }
 
 Type recorded_type(DType dtype, const Ints& dims) {

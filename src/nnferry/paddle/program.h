@@ -66,12 +66,13 @@ struct Program {
   VariableIds scratch;     ///< Parameters without a record, like the state of dropout.
 };
 
+bool starts_like_legacy(std::string_view head);
 Program parse_legacy(std::string_view bytes);
 Program parse_pir(std::string_view text);
 
 /// The element type that the legacy format numbers so, if ONNX has it.
 DType dtype_from_legacy(std::int64_t code);
-/// The type in a legacy TensorDesc message, which weight files hold too.
+/// The type in a legacy TensorDesc message, which weight files hold too. Unknown if it is damaged.
 Type parse_tensor_description(std::string_view bytes);
 inline bool is_complex(const Type& type) { return type.dtype == DType::Complex64 || type.dtype == DType::Complex128; }
 /// A negative size is free.

@@ -14,14 +14,6 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kSampledBytes = 4096;
 
-/// A ProgramDesc opens with its first block: a length, index 0, and then the key of the parent's index.
-bool is_legacy(std::string_view head) {
-  if (!head.starts_with('\x0a')) return false;
-  std::size_t last = 1;
-  while (last < head.size() && static_cast<unsigned char>(head[last]) >= 0x80) ++last;
-  return last < head.size() && head.substr(last + 1).starts_with(std::string_view("\x08\0\x10", 3));
-}
-
 /// The root object has two keys, so `base_code` is near one end whatever their order.
 bool is_pir(const fs::path& file, std::string_view head) {
   const std::size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
@@ -32,35 +24,22 @@ bool is_pir(const fs::path& file, std::string_view head) {
   return ends.find("\"base_code\"") != std::string::npos;
 }
 
-/// `source` itself, or the files in it, sorted.
-std::vector<fs::path> files_of(const fs::path& source) {
-  std::error_code ignored;
-  if (!fs::is_directory(source, ignored))
-    return fs::is_regular_file(source, ignored) ? std::vector{source} : std::vector<fs::path>();
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(source)) {
-    if (!entry.path().filename().native().starts_with('.') && entry.is_regular_file(ignored)) files.push_back(entry);
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 }  // namespace
 
 std::vector<fs::path> find_programs(const fs::path& source) {
   std::vector<fs::path> programs;
-  for (const fs::path& file : files_of(source)) {
+  for (const fs::path& file : files_at(source)) {
     const std::string head = file_head(file, kSampledBytes);
     // Paddle 3 exports often come in both formats, beside one weight file. The JSON sorts first, and counts.
     const bool is_twin =
         file.extension() == ".pdmodel" && std::ranges::count(programs, fs::path(file).replace_extension(".json")) > 0;
-    if (!is_twin && (is_legacy(head) || is_pir(file, head))) programs.push_back(file);
+    if (!is_twin && (starts_like_legacy(head) || is_pir(file, head))) programs.push_back(file);
   }
   return programs;
 }
 
 std::optional<std::string> explain(const fs::path& source) {
-  for (const fs::path& file : files_of(source)) {
+  for (const fs::path& file : files_at(source)) {
     if (is_training_checkpoint(file))
       return fmt::format("Paddle training weights without a program; {}", kExportAdvice);
     if (!starts_like_weights(file_head(file, kSampledBytes)) && !file.native().ends_with(".pdiparams.info")) continue;
@@ -77,7 +56,7 @@ Model read(const fs::path& program, const ReadOptions& options) {
   const Bytes bytes = file_bytes(program);
   if (bytes->size() > std::numeric_limits<std::int32_t>::max()) fail("it is larger than any Paddle program");
   const std::string content = bytes->read_all();
-  Program parsed = is_legacy(content) ? parse_legacy(content) : parse_pir(content);
+  Program parsed = starts_like_legacy(content) ? parse_legacy(content) : parse_pir(content);
   if (parsed.outputs.empty() && options.outputs.empty())
     fail("it has no outputs, so it is no inference program; {}, or name outputs with --output", kExportAdvice);
   const Weights weights = read_weights(parsed, program, options.weights);

@@ -130,10 +130,9 @@ bool is_present(const fs::path& path) {
 /// The names of the folder's files with this extension, sorted.
 Strings files_with(const fs::path& folder, std::string_view extension) {
   Strings names;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() == extension && is_present(entry)) names.push_back(entry.path().filename());
+  for (const fs::path& file : files_at(folder)) {
+    if (file.extension() == extension) names.push_back(file.filename());
   }
-  std::ranges::sort(names);
   return names;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cctype>
 #include <charconv>
 #include <optional>
@@ -11,6 +10,7 @@
 
 #include "nnferry/graph/error.h"
 #include "nnferry/graph/limits.h"
+#include "nnferry/graph/text.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -139,18 +139,9 @@ class Translator {
 
   char32_t take_character() {
     if (rest_.empty()) invalid("an unexpected end");
-    const auto lead = static_cast<unsigned char>(rest_[0]);
-    const auto ones = static_cast<std::size_t>(std::countl_one(lead));
-    if (ones == 1 || ones > 4 || ones > rest_.size()) invalid("bytes that are not UTF-8");
-    char32_t c = lead & (0x7FU >> ones);
-    for (std::size_t i = 1; i < ones; ++i) {
-      const auto next = static_cast<unsigned char>(rest_[i]);
-      if (std::countl_one(next) != 1) invalid("bytes that are not UTF-8");
-      c = (c << 6U) | (next & 0x3FU);
-    }
-    if (c > kLastCharacter) invalid("bytes that are not UTF-8");
-    rest_.remove_prefix(std::max<std::size_t>(ones, 1));
-    return c;
+    const std::optional<char32_t> character = nnferry::take_character(rest_);
+    if (!character) invalid("bytes that are not UTF-8");
+    return *character;
   }
 
   /// A number of `least` to `most` digits.

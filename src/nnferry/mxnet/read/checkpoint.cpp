@@ -64,17 +64,6 @@ bool is_symbol_file(const fs::path& path) {
 
 bool is_params_file(const fs::path& path) { return is_params(head_of(path, sizeof(std::uint64_t))); }
 
-std::vector<fs::path> files_at(const fs::path& source) {
-  std::error_code ignored;
-  if (!fs::is_directory(source, ignored)) return {source};
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(source)) {
-    if (!entry.path().filename().native().starts_with('.') && entry.is_regular_file(ignored)) files.push_back(entry);
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 Params read_params_file(const fs::path& path) {
   const Bytes bytes = file_bytes(path);
   try {

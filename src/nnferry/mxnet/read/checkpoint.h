@@ -14,9 +14,6 @@ namespace nnferry::mxnet::reading {
 bool is_symbol_file(const std::filesystem::path& path);
 bool is_params_file(const std::filesystem::path& path);
 
-/// `source` if it is a file, or else the visible files in it, sorted.
-std::vector<std::filesystem::path> files_at(const std::filesystem::path& source);
-
 /// Like `read_params`, with the file's name in errors.
 Params read_params_file(const std::filesystem::path& path);
 

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
+
+#include "nnferry/graph/text.h"
 
 namespace nnferry::py {
 
@@ -37,18 +37,10 @@ Expr float_literal(Float value) {
 
 /// Takes one code point off the front of `text`. A byte that starts none gives a lone surrogate.
 char32_t take_code_point(std::string_view& text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  const auto length = static_cast<std::size_t>(std::countl_one(first));
-  char32_t point = first & (0x7FU >> length);
-  bool is_valid = length >= 2 && length <= 4 && length <= text.size();
-  for (std::size_t i = 1; is_valid && i < length; ++i) {
-    is_valid = (text[i] & 0xC0) == 0x80;
-    point = (point << 6) | (static_cast<unsigned char>(text[i]) & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
-  is_valid = is_valid && point >= kSmallest.at(length) && point <= 0x10FFFF && (point < 0xD800 || point > 0xDFFF);
-  text.remove_prefix(is_valid ? length : 1);
-  return is_valid || length == 0 ? point : 0xDC00 + first;
+  if (const std::optional<char32_t> point = take_character(text)) return *point;
+  const auto byte = static_cast<unsigned char>(text[0]);
+  text.remove_prefix(1);
+  return 0xDC00 + byte;
 }
 
 /// Computes with two integer literals here, unless that overflows.
