@@ -25,6 +25,7 @@ install(TARGETS nnferry_cli)
 # The public interface is nnferry.h, cases.h and what they include.
 install(FILES src/nnferry/nnferry.h DESTINATION include/nnferry)
 install(FILES src/nnferry/graph/error.h DESTINATION include/nnferry/graph)
+install(FILES src/nnferry/convert/options.h DESTINATION include/nnferry/convert)
 install(FILES src/nnferry/cases/cases.h DESTINATION include/nnferry/cases)
 install(EXPORT nnferry-targets NAMESPACE nnferry:: DESTINATION "${config_dir}")
 write_basic_package_version_file(nnferry-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -20,7 +20,7 @@ void declare(Declared& values, const std::string& name, const Type& type) {
 }
 
 std::pair<Declared, Declared> declared_interface(const std::filesystem::path& source) {
-  const Model model = load_model(source, {});
+  const Model model = find_source(source).read();
   std::pair<Declared, Declared> result;
   for (const Value* input : model.graph->inputs) declare(result.first, input->name, input->type);
   for (const Port& port : model.graph->ports()) declare(result.second, port.name, port.declared);

@@ -53,7 +53,7 @@ nb::dict translate_model(const nb::object& source, const Strings& custom_ops) {
   }
   return describe([&] {
     const nb::gil_scoped_release unlocked;
-    Model model = bytes ? onnx_format::read(bytes) : load_model(path);
+    Model model = bytes ? onnx_format::read(bytes) : find_source(path).read();
     return pytorch::translate_in_memory(model, custom_ops);
   }());
 }

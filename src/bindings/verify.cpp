@@ -41,7 +41,8 @@ nb::dict outline_file(const Path& source, const std::optional<Path>& weights, co
                       const Strings& outputs) {
   ReadOptions options{.weights = weights, .outputs = outputs, .guesses_ranks = true};
   for (const std::string& text : inputs) options.inputs.push_back(InputSpec::parse(text));
-  Model model = load_model(source, options);
+  const Source found = find_source(source);
+  Model model = found.read(options);
   if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.native())), model.problems);
   const verify::Outline outline = verify::outline(model);
   nb::list described;
@@ -50,6 +51,7 @@ nb::dict outline_file(const Path& source, const std::optional<Path>& weights, co
   for (const auto& [name, step] : outline.steps) steps[text_of(name)] = step;
   nb::dict fields;
   fields["format"] = model.format;
+  fields["framework"] = found.format->name;
   fields["files"] = texts_of(model.files);
   fields["inputs"] = described;
   fields["outputs"] = texts_of(outline.outputs);
@@ -57,6 +59,15 @@ nb::dict outline_file(const Path& source, const std::optional<Path>& weights, co
   fields["half_type"] = outline.half_type ? name_of(*outline.half_type) : std::string_view();
   fields["steps"] = steps;
   return fields;
+}
+
+/// The format's name and the files of a result that is no single file. None if `path` names none.
+nb::object find_result(const Path& path) {
+  for (const Format& format : formats()) {
+    const Paths files = format.writer != nullptr ? format.writer->find_result(path) : Paths();
+    if (!files.empty()) return nb::make_tuple(format.name, texts_of({files.begin(), files.end()}));
+  }
+  return nb::none();
 }
 
 /// The keywords of `nnferry.export` that a package was written with. None if it does not tell.
@@ -77,6 +88,7 @@ nb::object recorded_options(const Path& package) {
 void add_verify(nb::module_& module) {
   nb::module_ verify = module.def_submodule("verify");
   verify.def("input_name", [](const std::string& spec) { return text_of(InputSpec::parse(spec).name); });
+  verify.def("find_result", find_result);
   verify.def("recorded_options", recorded_options);
   verify.def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }

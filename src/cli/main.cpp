@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/progress_line.h"
+#include "nnferry/formats.h"
 #include "nnferry/nnferry.h"
 #include "nnferry/passes/interface.h"
 #include "nnferry/torch/custom_op.h"
@@ -32,7 +33,7 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
   command
       .add_option_function<std::string>(
           "--to", [&](const std::string& name) { options.to = parse_target(name); }, "The target format")
-      ->check(CLI::IsMember({"torch", "onnx", "mxnet"}))
+      ->check(CLI::IsMember(target_names()))
       ->type_name("");
   command
       .add_option("--weights", options.weights, "A Paddle or MXNet program's weights, if they are not found beside it")

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/python.h"
+#include "nnferry/formats.h"
 #include "nnferry/passes/interface.h"
 
 namespace nnferry::cli {
@@ -54,7 +55,7 @@ void verify_conversion(const std::string& source, const std::string& out, const 
   if (options.weights) words.push_back(word_for("--weights", *options.weights));
   if (options.dynamic_batch) words.emplace_back("--dynamic-batch");
   // A package and a checkpoint can share one name.
-  start(source, options.to == Target::Mxnet ? out + "-symbol.json" : out, std::move(words));
+  start(source, options.to ? format_of(*options.to).writer->files_of(out).front().string() : out, std::move(words));
 }
 
 }  // namespace nnferry::cli

@@ -5,11 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "nnferry/io/file.h"
-#include "nnferry/mxnet/reader.h"
-#include "nnferry/onnx/reader.h"
-#include "nnferry/paddle/reader.h"
-
 namespace nnferry {
 namespace {
 
@@ -17,6 +12,18 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
 std::string head_of(const fs::path& path) { return file_head(path, 4096); }
+
+/// The first format for which `holds` does, or null.
+template <typename Holds>
+const Format* find_format(const Holds& holds) {
+  const auto found = std::ranges::find_if(
+      formats(), [&](const Format& each) { return each.reader != nullptr && holds(*each.reader); });
+  return found == formats().end() ? nullptr : &*found;
+}
+
+const Format* likely_format(std::string_view head) {
+  return find_format([&](const Reader& reader) { return reader.starts_like_model(head); });
+}
 
 /// What people have in hand when they think that they have a model.
 std::optional<std::string_view> name_impostor(std::string_view head) {
@@ -43,99 +50,81 @@ std::optional<std::string_view> name_impostor(std::string_view head) {
     if (head.substr(std::min(magic.offset, head.size())).starts_with(magic.bytes)) return magic.what;
   }
   const auto holds = [&](std::string_view tag) { return head.substr(0, 256).find(tag) != std::string_view::npos; };
-  if (!onnx_format::recognize(head) && (holds("<html") || holds("<HTML") || holds("<!DOCTYPE") || holds("<!doctype"))) {
+  if (likely_format(head) == nullptr &&
+      (holds("<html") || holds("<HTML") || holds("<!DOCTYPE") || holds("<!doctype"))) {
     return "a web page, not the model itself; download the raw file";
   }
   return std::nullopt;
 }
 
-Model read_onnx(const fs::path& path, const ReadOptions& options) {
-  if (options.weights) fail("an ONNX model names its own weights; --weights is for Paddle and MXNet");
-  if (!options.renamed_ops.empty()) fail("it is an ONNX model; --rename-op is for Paddle");
-  return onnx_format::read(path);
-}
-
-struct Found {
-  fs::path path;
-  Model (*read)(const fs::path&, const ReadOptions&);
-};
-
-/// The ONNX models in a folder that have a telling name, or else those that have telling content.
-std::vector<Found> find_onnx_files(const fs::path& folder, bool by_name) {
-  std::vector<Found> found;
-  for (const fs::path& entry : files_at(folder)) {
-    const std::string name = entry.filename();
-    if (by_name ? name.ends_with(".onnx") || name.ends_with(".onnxtxt") : onnx_format::recognize(head_of(entry)))
-      found.push_back({entry, read_onnx});
+std::vector<Source> find_proven(const Paths& files) {
+  std::vector<Source> found;
+  for (const Format& format : formats()) {
+    if (format.reader == nullptr) continue;
+    for (const fs::path& file : format.reader->find_models(files)) found.push_back({file, &format});
   }
   return found;
 }
 
-std::vector<Found> find_programs(const fs::path& source) {
-  std::vector<Found> found;
-  for (fs::path& path : paddle::find_programs(source)) found.push_back({std::move(path), paddle::read});
-  for (fs::path& path : mxnet::find_programs(source)) found.push_back({std::move(path), mxnet::read});
-  return found;
+std::optional<std::string> explain(const Paths& files) {
+  std::optional<std::string> what;
+  find_format([&](const Reader& reader) { return (what = reader.explain(files)).has_value(); });
+  return what;
 }
 
-std::optional<std::string> explain(const fs::path& source) {
-  const std::optional<std::string> what = paddle::explain(source);
-  return what ? what : mxnet::explain(source);
-}
-
-Found find_in_folder(const fs::path& folder) {
+fs::path find_in_folder(const fs::path& folder) {
   const std::string name = printable(folder.native());
-  std::vector<Found> found = find_programs(folder);
-  std::ranges::move(find_onnx_files(folder, true), std::back_inserter(found));
+  const Paths files = files_at(folder);
+  Paths found;
+  for (const Source& source : find_proven(files)) found.push_back(source.file);
+  std::ranges::copy_if(files, std::back_inserter(found), [](const fs::path& file) {
+    return find_format([&](const Reader& reader) { return reader.is_named_as_model(file); }) != nullptr;
+  });
   if (found.empty()) {
-    if (const std::optional<std::string> what = explain(folder)) fail("the folder {} holds {}", name, *what);
-    // A file of raw weights may start like an ONNX model, so this comes last.
-    found = find_onnx_files(folder, false);
+    if (const std::optional<std::string> what = explain(files)) fail("the folder {} holds {}", name, *what);
+    // A file of raw weights may start like a model, so this comes last.
+    std::ranges::copy_if(files, std::back_inserter(found),
+                         [](const fs::path& file) { return likely_format(head_of(file)) != nullptr; });
   }
   if (found.empty()) fail("the folder {} holds no model", name);
   if (found.size() == 1) return found.front();
   Strings names;
-  for (const Found& each : found) names.push_back(printable(each.path.filename().native()));
+  for (const fs::path& file : found) names.push_back(printable(file.filename().native()));
   std::ranges::sort(names);
   fail("the folder {} holds several models; name one of {}", name, fmt::join(names, ", "));
 }
 
-Found recognize(const fs::path& path) {
-  const std::string name = printable(path.native());
-  const std::string head = head_of(path);
-  if (const std::optional<std::string_view> what = name_impostor(head)) fail("{} is {}", name, *what);
-  if (const std::vector<Found> found = find_programs(path); !found.empty()) return found.front();
-  if (const std::optional<std::string> what = explain(path)) fail("{} is {}", name, *what);
-  if (!onnx_format::recognize(head)) fail("{} is not an ONNX, Paddle or MXNet model", name);
-  return {path, read_onnx};
-}
+}  // namespace
 
-Model read(const Found& found, const ReadOptions& options) {
+Model Source::read(const ReadOptions& options) const {
   std::error_code ignored;
   if (options.weights && fs::is_regular_file(*options.weights, ignored)) {
     if (const std::optional<std::string_view> what = name_impostor(head_of(*options.weights)))
       fail("{} is {}", printable(options.weights->native()), *what);
   }
   try {
-    return found.read(found.path, options);
+    return format->reader->read(file, options);
   } catch (const Refusal&) {
     throw;
   } catch (const Error& error) {
-    fail("cannot read {}: {}", printable(found.path.native()), error.what());
+    fail("cannot read {}: {}", printable(file.native()), error.what());
   }
 }
 
-}  // namespace
-
-Model load_model(const fs::path& source, const ReadOptions& options) {
+Source find_source(const fs::path& path) {
   std::error_code ignored;
-  const Found found = recognize(fs::is_directory(source, ignored) ? find_in_folder(source).path : source);
-  Model model = read(found, options);
-  if (found.read == read_onnx) {
-    override_inputs(*model.graph, options.inputs);
-    select_outputs(*model.graph, options.outputs);
+  const fs::path file = fs::is_directory(path, ignored) ? find_in_folder(path) : path;
+  const std::string name = printable(file.native());
+  const std::string head = head_of(file);
+  if (const std::optional<std::string_view> what = name_impostor(head)) fail("{} is {}", name, *what);
+  if (const std::vector<Source> found = find_proven({file}); !found.empty()) return found.front();
+  if (const std::optional<std::string> what = explain({file})) fail("{} is {}", name, *what);
+  if (const Format* format = likely_format(head)) return {file, format};
+  Strings titles;
+  for (const Format& format : formats()) {
+    if (format.reader != nullptr) titles.emplace_back(format.title);
   }
-  return model;
+  fail("{} is not an {} model", name, listed(titles, "or"));
 }
 
 }  // namespace nnferry

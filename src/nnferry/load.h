@@ -2,13 +2,19 @@
 
 #include <filesystem>
 
-#include "nnferry/graph/model.h"
-#include "nnferry/passes/read_options.h"
+#include "nnferry/formats.h"
 
 namespace nnferry {
 
-/// Reads the model in a file or folder, whose format is recognised by content. What is no model is named for what it
-/// is.
-Model load_model(const std::filesystem::path& source, const ReadOptions& options = {});
+/// A model's own file, and its format.
+struct Source {
+  std::filesystem::path file;
+  const Format* format;
+
+  [[nodiscard]] Model read(const ReadOptions& options = {}) const;
+};
+
+/// The model in a file or folder, whose format is recognised by content. What is no model is named for what it is.
+Source find_source(const std::filesystem::path& path);
 
 }  // namespace nnferry

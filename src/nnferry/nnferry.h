@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "nnferry/convert/options.h"
 #include "nnferry/graph/error.h"
 
 /// The library's public interface. Failures are thrown as `Error`; a `Refusal` is one that lists a model's problems.
@@ -17,64 +17,8 @@ namespace nnferry {
 
 std::string_view version();
 
-enum class Target : std::uint8_t { Torch, Onnx, Mxnet };
-
 /// From `torch`, `onnx` or `mxnet`.
 Target parse_target(std::string_view name);
-
-struct Progress {
-  std::string_view stage;  ///< `reading`, `converting` or `writing`.
-  std::int64_t done = 0;
-  std::int64_t total = 0;  ///< In bytes; 0 in a stage that cannot tell.
-};
-
-/// The options contradict each other or the target, whatever the model.
-class WrongUsage : public Error {
- public:
-  using Error::Error;
-};
-
-/// For the target ONNX. With none of them, the model is written as it was read.
-struct OnnxOptions {
-  std::optional<int>
-      opset;  ///< From 7 to the newest. Without it, an ONNX source's own, or else 17 or the next that works.
-  bool inline_functions = false;
-  bool simplify = false;           ///< Fold constants and remove dead nodes.
-  bool fp16 = false;               ///< Store and compute in float16. Inputs and outputs keep their types.
-  bool allow_lossy_casts = false;  ///< Compute in a narrower type where the opset lacks the right one.
-  bool external_data = false;      ///< Put the weights in `OUT.data`, even if one file could hold them.
-  bool raise_opset = false;        ///< For Paddle and MXNet: where `opset` will not do, take the next that works.
-};
-
-struct Options {
-  /// Without it, an output path that ends in `.onnx` means ONNX, and any other PyTorch. One that ends like a file of
-  /// another format, such as `.pt`, is an error.
-  std::optional<Target> to;
-  /// The weights of a Paddle or MXNet program. Without it, they are found beside the program.
-  std::optional<std::filesystem::path> weights;
-  /// Each is `NAME:DIMS[:DTYPE]`, and fixes or frees the dimensions of one input.
-  std::vector<std::string> inputs;
-  /// The values to cut the graph at, in place of its outputs.
-  std::vector<std::string> outputs;
-  /// Each is `[DOMAIN::]NAME=MODULE:FUNCTION[:TYPES]`: a Python function that the generated code calls for that
-  /// operator. MODULE may be a `.py` file, which the package then holds a copy of.
-  std::vector<std::string> custom_ops;
-  /// From a custom Paddle operator to the `[DOMAIN::]NAME` of the custom ONNX operator that stands for it.
-  std::map<std::string, std::string> renamed_ops;
-  /// Free a batch size that the export froze.
-  bool dynamic_batch = false;
-  /// For PyTorch: write one class that follows the graph node by node, with no idioms or hierarchy recovered.
-  bool flat = false;
-  OnnxOptions onnx;
-  /// Replace what an earlier conversion wrote. A package's files that were changed since are kept as backups.
-  bool force = false;
-  /// Called on the converting thread. It may throw to cancel.
-  std::function<void(const Progress&)> on_progress;
-  /// Is told what the user should know of a conversion that succeeded, such as the name of a backup.
-  std::function<void(const std::string&)> on_note;
-  /// Is given one line on a package that was written: how much of it trains, and how much is fixed.
-  std::function<void(const std::string&)> on_summary;
-};
 
 /// Converts the model in the file or folder `source`. If this throws, `out` is as it was.
 void convert(const std::filesystem::path& source, const std::filesystem::path& out, const Options& options = {});
@@ -106,15 +50,6 @@ Report inspect(const std::filesystem::path& source, const Options& options = {})
 
 std::string to_text(const Report& report);
 std::string to_json(const Report& report);
-
-/// How nodes of one operator get to PyTorch.
-struct OperatorSupport {
-  std::string domain;
-  std::string name;
-  std::vector<int> versions;  ///< The opsets in which ONNX defined it anew. Empty if ONNX has no schema for it.
-  std::string handling;       ///< `converter`, `function`, `step`, `pass` or `refused`.
-  std::vector<int> steps;     ///< The opsets to whose form an older node is rewritten.
-};
 
 /// Sorted by domain and name.
 std::vector<OperatorSupport> operator_support();

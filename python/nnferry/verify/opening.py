@@ -19,7 +19,6 @@ from nnferry.verify.outline import Input, Outline, read_outline
 from nnferry.verify.request import Request
 from nnferry.verify.side import Side
 
-_SYMBOL = "-symbol.json"
 
 
 @dataclass
@@ -50,15 +49,14 @@ def _mxnet_inputs(symbol: Path) -> list[Input]:
 
 
 def find_result(out: Path) -> Target:
-    if (out / "__init__.py").is_file():
-        return Target("torch", [str(out)], options=_native.verify.recorded_options(out))
-    prefix = str(out).removesuffix(_SYMBOL).removesuffix("-0000.params")
-    if Path(prefix + _SYMBOL).is_file() and (prefix != str(out) or not out.is_file()):
-        return Target("mxnet", [prefix + _SYMBOL, prefix + "-0000.params"], _mxnet_inputs(Path(prefix + _SYMBOL)))
+    if found := _native.verify.find_result(out):
+        name, files = found
+        inputs = _mxnet_inputs(Path(files[0])) if name == "mxnet" else []
+        return Target(name, files, inputs, options=_native.verify.recorded_options(out) if name == "torch" else None)
     if not out.exists():
-        raise Error(f"there is no result at {out}: no package, no ONNX file and no {out.name}{_SYMBOL}")
+        raise Error(f"there is no result at {out}: no package, no ONNX file and no {out.name}-symbol.json")
     outline = read_outline(out)
-    if outline.format != "ONNX":
+    if outline.framework != "onnx":
         raise Error(f"{out} is a {outline.format} model that nnferry did not write; the source comes first")
     return Target("onnx", outline.files, outline.inputs, outline.outputs, outline.half_type)
 
@@ -117,17 +115,17 @@ def read_source(request: Request, target: Target, values: Mapping[str, Any] | No
 
 
 def require_frameworks(source: Outline, target: Target) -> None:
-    modules = ["onnx", "onnxruntime"] if "onnx" in (source.format.lower(), target.format) else []
+    modules = ["onnx", "onnxruntime"] if "onnx" in (source.framework, target.format) else []
     require("Running these models", *modules, *(["torch", "safetensors"] if target.format == "torch" else []))
 
 
 def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
-    if source.format == "ONNX":
+    if source.framework == "onnx":
         from nnferry.verify.onnx_side import OnnxSide
 
         return OnnxSide(Path(source.files[0]), source.outputs, {each.name: each.dtype for each in source.inputs})
-    framework = "mxnet" if "mxnet" in source.format.lower() else "paddle"
-    side = ForeignSide(framework, request.pythons[framework], source.files, request.outputs, is_judge=True)
+    python = request.pythons.get(source.framework)
+    side = ForeignSide(source.framework, python, source.files, request.outputs, is_judge=True)
     return stack.enter_context(side)
 
 

@@ -23,6 +23,9 @@ class Input:
 @dataclass
 class Outline:
     format: str
+    """As `inspect` prints it, like `Paddle PIR`."""
+    framework: str
+    """The name in nnferry's list of formats, like `paddle`."""
     files: list[str]
     """The graph's file, and then those of the weights."""
     inputs: list[Input]

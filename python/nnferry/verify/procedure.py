@@ -127,7 +127,7 @@ class _Verification:
     def _further_samples(self, samples: list[Sample], evidence: Evidence) -> Iterator[Sample]:
         """Inputs that reach masks and clamps, and then such as may show what `evidence` still lacks."""
         # Zeros make equal scores, whose order only ONNX defines. 16 bits overflow soon.
-        styles = [seeding.WITH_ZEROS] if self._outline.format == "ONNX" else []
+        styles = [seeding.WITH_ZEROS] if self._outline.framework == "onnx" else []
         styles += seeding.LOUD[1:] if self._precision == FULL else seeding.LOUD[:1]
         for turn, style in enumerate([*styles, *seeding.OTHERS], 3):
             if style not in styles and evidence.is_complete():

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "nnferry/nnferry.h"
+#include "nnferry/graph/error.h"
 
 /// Test cases for single operators, in the form of ONNX's backend test. Failures are thrown as `Error`.
 namespace nnferry::cases {

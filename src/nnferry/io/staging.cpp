@@ -101,4 +101,12 @@ bool is_occupied(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+void check_replaceable_file(const fs::path& path, bool force) {
+  if (!is_occupied(path)) return;
+  const std::string name = printable(path.native());
+  if (fs::exists(path) && !fs::is_regular_file(path))
+    fail("{} exists and is not a file, so not even --force replaces it", name);
+  if (!force) fail("{} exists; pass --force to replace it", name);
+}
+
 }  // namespace nnferry

@@ -47,6 +47,9 @@ class Staging {
 /// Throws if replacing `path` would take away one of the model's own `sources`.
 void protect_sources(const std::filesystem::path& path, const std::vector<std::string>& sources);
 
+/// Throws unless `path` is free, or is a file and `force` is set.
+void check_replaceable_file(const std::filesystem::path& path, bool force);
+
 /// Whether anything stands at `path`, even a link that leads nowhere.
 bool is_occupied(const std::filesystem::path& path);
 

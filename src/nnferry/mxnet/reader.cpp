@@ -23,34 +23,42 @@ reading::Params without_inputs(reading::Params params, const reading::Symbol& sy
   return params;
 }
 
+class MxnetReader final : public Reader {
+ public:
+  [[nodiscard]] Paths find_models(const Paths& files) const override {
+    Paths symbols;
+    std::ranges::copy_if(files, std::back_inserter(symbols), reading::is_symbol_file);
+    return symbols;
+  }
+
+  [[nodiscard]] std::optional<std::string> explain(const Paths& files) const override {
+    if (std::ranges::none_of(files, reading::is_params_file)) return std::nullopt;
+    return "MXNet weights without a graph; name the symbol file, PREFIX-symbol.json, which Gluon's export writes";
+  }
+
+  [[nodiscard]] Model read(const fs::path& program, const ReadOptions& options) const override {
+    if (!options.renamed_ops.empty()) fail("it is an MXNet model; --rename-op is for Paddle");
+    const reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
+    const std::optional<fs::path> weights = options.weights ? options.weights : reading::find_params(program, symbol);
+
+    Model model{.format = "MXNet", .producer = "MXNet", .files = {program}, .declares_weights = true};
+    model.producer_version =
+        fmt::format("{}.{}.{}", symbol.version / 10000, symbol.version / 100 % 100, symbol.version % 100);
+    model.opsets[""] = schema::newest_opset("").value();
+    if (weights) model.files.push_back(*weights);
+    const reading::Params params =
+        without_inputs(weights ? reading::read_params_file(*weights) : reading::Params(), symbol, options.inputs);
+    reading::translate(symbol, params, options, model);
+    model.graph->name = program.stem();
+    return model;
+  }
+};
+
 }  // namespace
 
-std::vector<fs::path> find_programs(const fs::path& source) {
-  std::vector<fs::path> files = files_at(source);
-  std::erase_if(files, [](const fs::path& file) { return !reading::is_symbol_file(file); });
-  return files;
-}
-
-std::optional<std::string> explain(const fs::path& source) {
-  if (std::ranges::none_of(files_at(source), reading::is_params_file)) return std::nullopt;
-  return "MXNet weights without a graph; name the symbol file, PREFIX-symbol.json, which Gluon's export writes";
-}
-
-Model read(const fs::path& program, const ReadOptions& options) {
-  if (!options.renamed_ops.empty()) fail("it is an MXNet model; --rename-op is for Paddle");
-  const reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
-  const std::optional<fs::path> weights = options.weights ? options.weights : reading::find_params(program, symbol);
-
-  Model model{.format = "MXNet", .producer = "MXNet", .files = {program}, .declares_weights = true};
-  model.producer_version =
-      fmt::format("{}.{}.{}", symbol.version / 10000, symbol.version / 100 % 100, symbol.version % 100);
-  model.opsets[""] = schema::newest_opset("").value();
-  if (weights) model.files.push_back(*weights);
-  const reading::Params params =
-      without_inputs(weights ? reading::read_params_file(*weights) : reading::Params(), symbol, options.inputs);
-  reading::translate(symbol, params, options, model);
-  model.graph->name = program.stem();
-  return model;
+const Reader& reader() {
+  static const MxnetReader kReader;
+  return kReader;
 }
 
 Strings input_names(const fs::path& program, const fs::path& weights) {

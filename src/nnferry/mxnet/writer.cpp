@@ -1,7 +1,6 @@
 #include "nnferry/mxnet/writer.h"
 
 #include <algorithm>
-#include <array>
 
 #include "nnferry/io/staging.h"
 #include "nnferry/mxnet/write/emitter.h"
@@ -18,10 +17,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The symbol file, then the params file.
-std::array<fs::path, 2> files_of(const fs::path& out) {
-  return {out.native() + "-symbol.json", out.native() + "-0000.params"};
-}
+constexpr std::string_view kSymbol = "-symbol.json";
+constexpr std::string_view kParams = "-0000.params";
+
+struct Checkpoint {
+  std::string symbol;
+  std::vector<Bytes> params;
+};
 
 /// Spells each Einsum by products and sums, which needs its operands' ranks. Returns whether it changed any.
 bool decompose_einsums(Graph& graph) {
@@ -54,19 +56,8 @@ bool rule_out_zero_sizes(Graph& graph) {
   return has_changed;
 }
 
-}  // namespace
-
-void check_destination(const fs::path& out, bool force) {
-  for (const fs::path& file : files_of(out)) {
-    if (!is_occupied(file)) continue;
-    const std::string name = printable(file.native());
-    if (fs::exists(file) && !fs::is_regular_file(file))
-      fail("{} exists and is not a file, so not even --force replaces it", name);
-    if (!force) fail("{} exists; pass --force to replace it", name);
-  }
-}
-
-Checkpoint translate(Model& model, Diagnostics& diagnostics) {
+/// The result is of no use if anything is reported.
+Checkpoint make_checkpoint(Model& model, Diagnostics& diagnostics) {
   if (model.graph->outputs().empty()) fail("the model has no outputs");
   Graph& graph = *model.graph;
   const auto has_converter = [](const Node& node) {
@@ -81,26 +72,70 @@ Checkpoint translate(Model& model, Diagnostics& diagnostics) {
     fuse_linear_layers(graph);
   }
   writing::Net net;
-  writing::Emitter emitter(net, diagnostics);
-  emitter.emit_model(graph);
+  writing::Lowering lowering(net, diagnostics);
+  lowering.emit_model(graph);
   if (!diagnostics.empty()) return {};
   const auto [nodes, outputs] = net.finish();
   return {writing::symbol_file(nodes, outputs), writing::params_file(nodes)};
 }
 
-void write_checkpoint(const Checkpoint& checkpoint, const fs::path& out, const Strings& sources, bool force,
-                      const WriteProgress& progress) {
-  const auto [symbol, params] = files_of(out);
-  protect_sources(symbol, sources);
-  protect_sources(params, sources);
-  Staging staging(symbol);
-  write_file(staging.folder() / params.filename(), checkpoint.params, progress);
-  write_file(staging.folder() / symbol.filename(), {owned_bytes(checkpoint.symbol)});
-  Staging::Plan plan{{symbol.filename(), params.filename()}, force};
-  staging.publish_files(fs::absolute(symbol).parent_path(), [&] {
-    check_destination(out, force);
-    return plan;
-  });
+class MxnetWriter final : public Writer {
+ public:
+  [[nodiscard]] Target target() const override { return Target::Mxnet; }
+  /// The name is only how those of its files start.
+  [[nodiscard]] bool may_end_in(std::string_view /*extension*/) const override { return true; }
+  [[nodiscard]] std::string usage(std::string_view stem) const override {
+    return fmt::format("MXNet (-o {} --to mxnet)", stem);
+  }
+
+  [[nodiscard]] Paths files_of(const fs::path& out) const override {
+    return {fs::path(out) += kSymbol, fs::path(out) += kParams};
+  }
+
+  /// By the name that was given to `convert`, or by that of either file.
+  [[nodiscard]] Paths find_result(const fs::path& path) const override {
+    std::string prefix = path;
+    for (const std::string_view suffix : {kSymbol, kParams}) {
+      if (prefix.ends_with(suffix)) prefix.resize(prefix.size() - suffix.size());
+    }
+    const bool is_other_file = prefix == path && fs::is_regular_file(path);
+    return !is_other_file && fs::is_regular_file(files_of(prefix).front()) ? files_of(prefix) : Paths();
+  }
+
+  void check_destination(const fs::path& out, bool force) const override {
+    for (const fs::path& file : files_of(out)) check_replaceable_file(file, force);
+  }
+
+  Translation translate(Model& model, const Options& options, const Reload& /*reload*/) const override {
+    Diagnostics diagnostics;
+    Checkpoint checkpoint = make_checkpoint(model, diagnostics);
+    return {diagnostics.problems(),
+            std::bind_front(&MxnetWriter::write, this, std::move(checkpoint), model.files, options.force)};
+  }
+
+ private:
+  /// Both files, or neither. It never replaces one of `sources`.
+  void write(const Checkpoint& checkpoint, const Strings& sources, bool force, const fs::path& out,
+             const WriteProgress& progress) const {
+    const Paths files = files_of(out);
+    for (const fs::path& file : files) protect_sources(file, sources);
+    const fs::path symbol = files[0].filename();
+    const fs::path params = files[1].filename();
+    Staging staging(files[0]);
+    write_file(staging.folder() / params, checkpoint.params, progress);
+    write_file(staging.folder() / symbol, {owned_bytes(checkpoint.symbol)});
+    staging.publish_files(fs::absolute(files[0]).parent_path(), [&] {
+      check_destination(out, force);
+      return Staging::Plan{{symbol, params}, force};
+    });
+  }
+};
+
+}  // namespace
+
+const Writer& writer() {
+  static const MxnetWriter kWriter;
+  return kWriter;
 }
 
 }  // namespace nnferry::mxnet

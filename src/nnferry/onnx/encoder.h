@@ -2,7 +2,7 @@
 
 #include "nnferry/graph/model.h"
 #include "nnferry/onnx/draft.h"
-#include "nnferry/onnx/writer.h"
+#include "nnferry/onnx/model_file.h"
 
 namespace nnferry::onnx_format {
 

@@ -10,6 +10,7 @@
 #include "nnferry/onnx/exporter_hints.h"
 #include "nnferry/onnx/external_data.h"
 #include "nnferry/onnx/skeleton.h"
+#include "nnferry/passes/interface.h"
 #include "nnferry/schema/proto.h"
 
 namespace nnferry::onnx_format {
@@ -90,12 +91,33 @@ Model read(const std::filesystem::path& path, const Bytes& bytes) {
   return model;
 }
 
+class OnnxReader final : public Reader {
+ public:
+  [[nodiscard]] bool is_named_as_model(const std::filesystem::path& file) const override {
+    return file.extension() == ".onnx" || file.extension() == ".onnxtxt";
+  }
+
+  [[nodiscard]] bool starts_like_model(std::string_view head) const override {
+    // Serializers write fields in order: the IR version, or else the producer, the graph or the opsets.
+    return is_text(head) ||
+           (!head.empty() && std::string_view("\x08\x12\x3A\x42").find(head[0]) != std::string_view::npos);
+  }
+
+  [[nodiscard]] Model read(const std::filesystem::path& file, const ReadOptions& options) const override {
+    if (options.weights) fail("an ONNX model names its own weights; --weights is for Paddle and MXNet");
+    if (!options.renamed_ops.empty()) fail("it is an ONNX model; --rename-op is for Paddle");
+    Model model = onnx_format::read(file);
+    override_inputs(*model.graph, options.inputs);
+    select_outputs(*model.graph, options.outputs);
+    return model;
+  }
+};
+
 }  // namespace
 
-bool recognize(std::string_view head) {
-  // Serializers write fields in order: the IR version, or else the producer, the graph or the opsets.
-  return is_text(head) ||
-         (!head.empty() && std::string_view("\x08\x12\x3A\x42").find(head[0]) != std::string_view::npos);
+const Reader& reader() {
+  static const OnnxReader kReader;
+  return kReader;
 }
 
 Model read(const std::filesystem::path& path) { return read(path, file_bytes(path)); }

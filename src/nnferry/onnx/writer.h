@@ -1,40 +1,9 @@
 #pragma once
 
-#include <filesystem>
-#include <memory>
-
-#include "nnferry/graph/model.h"
-#include "nnferry/io/stream.h"
+#include "nnferry/convert/writer.h"
 
 namespace nnferry::onnx_format {
 
-class Draft;
-
-/// How a model differs from its source, as far as that makes what the source declares untrue.
-struct Changes {
-  bool input_shapes = false;
-  bool constants = false;  ///< They were folded or converted, so a caller can no longer override one.
-};
-
-/// Throws unless `out` is free, or is a file and `force` is set.
-void check_destination(const std::filesystem::path& out, bool force);
-
-/// A model that is ready to be written. Its weights have not been read.
-class Writer {
- public:
-  /// Writes an ONNX model just as it stands in its file.
-  static Writer of_source(const Model& model);
-  /// Writes the graph, whose nodes must be in the model's opsets. Throws if ONNX's checker rejects the result.
-  static Writer of_graph(const Model& model, const Changes& changes);
-
-  /// Writes `out`, and `OUT.data` if `external_data` or if one file cannot hold the weights: both or neither.
-  void write(const std::filesystem::path& out, bool external_data, bool force, const WriteProgress& progress) const;
-
- private:
-  Writer(Draft draft, Strings sources);
-
-  std::shared_ptr<const Draft> draft_;
-  Strings sources_;
-};
+const Writer& writer();
 
 }  // namespace nnferry::onnx_format

@@ -9,6 +9,7 @@
 #include "nnferry/paddle/tidy.h"
 #include "nnferry/paddle/translator.h"
 #include "nnferry/passes/cleanup.h"
+#include "nnferry/passes/interface.h"
 #include "nnferry/passes/rearrange.h"
 #include "nnferry/schema/schema.h"
 

@@ -6,9 +6,9 @@
 
 #include "nnferry/analysis/inference.h"
 #include "nnferry/build/builder.h"
+#include "nnferry/convert/reader.h"
 #include "nnferry/graph/model.h"
 #include "nnferry/paddle/program.h"
-#include "nnferry/passes/read_options.h"
 
 namespace nnferry::paddle {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "nnferry/nnferry.h"
+#include "nnferry/convert/options.h"
 
 namespace nnferry::pytorch {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "nnferry/convert/reader.h"
 #include "nnferry/mxnet/read/plan.h"
-#include "nnferry/passes/read_options.h"
 
 namespace nnferry::mxnet::reading {
 

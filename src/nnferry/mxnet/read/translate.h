@@ -1,9 +1,9 @@
 #pragma once
 
+#include "nnferry/convert/reader.h"
 #include "nnferry/graph/model.h"
 #include "nnferry/mxnet/read/params.h"
 #include "nnferry/mxnet/read/symbol.h"
-#include "nnferry/passes/read_options.h"
 
 namespace nnferry::mxnet::reading {
 

@@ -79,14 +79,14 @@ bool is_empty(const Value& value) {
   return value.type.is_tensor() && value.type.shape && std::ranges::count(*value.type.shape, Dim(0)) > 0;
 }
 
-void Emitter::emit_model(Graph& graph) {
+void Lowering::emit_model(Graph& graph) {
   size_advice_ = advice_on_sizes(graph);
   const Syms inputs = declare_inputs(graph);
   for (Node& node : graph.nodes()) emit(node);
   declare_outputs(graph, inputs);
 }
 
-void Emitter::emit_nested(Graph& graph) {
+void Lowering::emit_nested(Graph& graph) {
   const std::size_t reports = diagnostics_->size();
   emitted_nodes_ += graph.nodes().size() + 1;
   if (emitted_nodes_ > limits::kExpandedNodes) fail("it unrolls to more than {} nodes", limits::kExpandedNodes);
@@ -97,7 +97,7 @@ void Emitter::emit_nested(Graph& graph) {
   if (diagnostics_->size() > reports) throw FollowsFailure();
 }
 
-Syms Emitter::declare_inputs(const Graph& graph) {
+Syms Lowering::declare_inputs(const Graph& graph) {
   Syms inputs;
   std::unordered_set<std::string> names;
   for (const Value* input : graph.inputs) {
@@ -120,7 +120,7 @@ Syms Emitter::declare_inputs(const Graph& graph) {
   return inputs;
 }
 
-void Emitter::declare_outputs(Graph& graph, const Syms& inputs) {
+void Lowering::declare_outputs(Graph& graph, const Syms& inputs) {
   Syms results;
   for (std::size_t slot = 0; slot < graph.outputs().size(); ++slot) {
     const Value* output = graph.outputs()[slot];
@@ -146,7 +146,7 @@ void Emitter::declare_outputs(Graph& graph, const Syms& inputs) {
   }
 }
 
-void Emitter::emit(Node& node) {
+void Lowering::emit(Node& node) {
   const bool reads_data = !node.subgraphs().empty() || node.op.starts_with("Random") ||
                           std::ranges::any_of(node.inputs(), [&](const Value* x) { return from_data_.contains(x); });
   for (const Value* output : node.outputs()) {
@@ -172,7 +172,7 @@ void Emitter::emit(Node& node) {
   }
 }
 
-void Emitter::give_up(const Node& node, const Lack& lack) {
+void Lowering::give_up(const Node& node, const Lack& lack) {
   // Arithmetic on sizes is mostly needed only for its `elements`.
   const bool may_go_unused = !lack.reason.empty() && std::ranges::all_of(node.outputs(), [&](const Value* y) {
     return y == nullptr || (y->elements && comes_from_sizes(*y));
@@ -193,12 +193,12 @@ void Emitter::give_up(const Node& node, const Lack& lack) {
   }
 }
 
-void Emitter::report(const Node& node, const Lack& lack) {
+void Lowering::report(const Node& node, const Lack& lack) {
   if (lack.reason.empty()) return;
   diagnostics_->report(node, lack.reason, lack.of_size ? size_advice_ : "");
 }
 
-void Emitter::fail_lacking(const Value& value) const {
+void Lowering::fail_lacking(const Value& value) const {
   const auto found = lacks_.find(&value);
   if (found == lacks_.end()) fail("the value '{}' is never computed", value.name);
   if (found->second.reason.empty()) throw FollowsFailure();
@@ -206,7 +206,7 @@ void Emitter::fail_lacking(const Value& value) const {
   throw Error(found->second.reason);
 }
 
-Sym Emitter::tensor(const Value& value) {
+Sym Lowering::tensor(const Value& value) {
   if (const auto found = tensors_.find(&value); found != tensors_.end()) return found->second;
   if (is_empty(value)) fail("MXNet has no empty tensors");
   if (!value.constant) fail_lacking(value);
@@ -219,20 +219,20 @@ Sym Emitter::tensor(const Value& value) {
   return tensors_[&value] = x;
 }
 
-const Syms& Emitter::sequence(const Value& value) {
+const Syms& Lowering::sequence(const Value& value) {
   const auto found = sequences_.find(&value);
   if (found == sequences_.end()) fail_lacking(value);
   return found->second;
 }
 
-std::optional<Tensor> Emitter::constant(const Value& value) const {
+std::optional<Tensor> Lowering::constant(const Value& value) const {
   const auto found = tensors_.find(&value);
   return value.constant || found == tensors_.end() ? value.constant : found->second.constant;
 }
 
-bool Emitter::comes_from_sizes(const Value& value) const { return !from_data_.contains(&value); }
+bool Lowering::comes_from_sizes(const Value& value) const { return !from_data_.contains(&value); }
 
-void Emitter::bind(const Value& value, Sym x) {
+void Lowering::bind(const Value& value, Sym x) {
   if (const std::optional<Shape>& inferred = value.type.shape) {
     const auto agree = [](const Dim& a, const Dim& b) { return !a.is_static() || !b.is_static() || a == b; };
     if (!std::ranges::equal(*inferred, x.shape, agree)) {
@@ -252,6 +252,6 @@ void Emitter::bind(const Value& value, Sym x) {
   tensors_[&value] = std::move(x);
 }
 
-bool Emitter::is_bound(const Value& value) const { return tensors_.contains(&value) || sequences_.contains(&value); }
+bool Lowering::is_bound(const Value& value) const { return tensors_.contains(&value) || sequences_.contains(&value); }
 
 }  // namespace nnferry::mxnet::writing

@@ -19,9 +19,9 @@ DType held_type(DType dtype);
 bool is_empty(const Value& value);
 
 /// Runs the converters over a normalized graph, and knows what stands for each of its values in the Net.
-class Emitter {
+class Lowering {
  public:
-  Emitter(Net& net, Diagnostics& diagnostics) : net_(&net), diagnostics_(&diagnostics) {}
+  Lowering(Net& net, Diagnostics& diagnostics) : net_(&net), diagnostics_(&diagnostics) {}
 
   [[nodiscard]] Net& net() const { return *net_; }
 

@@ -11,14 +11,14 @@ DType working_type(DType dtype) {
   return held == DType::Float16 ? DType::Float32 : held;
 }
 
-Net& Op::net() const { return emitter_->net(); }
+Net& Op::net() const { return lowering_->net(); }
 
 bool Op::has(std::size_t slot) const { return node_->input(slot) != nullptr && !is_empty(*node_->input(slot)); }
 
-bool Op::depends_on_data(std::size_t slot) const { return !emitter_->comes_from_sizes(node_->required_input(slot)); }
+bool Op::depends_on_data(std::size_t slot) const { return !lowering_->comes_from_sizes(node_->required_input(slot)); }
 
 Sym Op::input(std::size_t slot) const {
-  const Sym x = emitter_->tensor(node_->required_input(slot));
+  const Sym x = lowering_->tensor(node_->required_input(slot));
   return cast(x, working_type(x.dtype));
 }
 
@@ -36,7 +36,7 @@ Syms Op::inputs() const {
 
 std::optional<Tensor> Op::known(std::size_t slot) const {
   if (node_->input(slot) == nullptr) return std::nullopt;
-  std::optional<Tensor> tensor = emitter_->constant(*node_->input(slot));
+  std::optional<Tensor> tensor = lowering_->constant(*node_->input(slot));
   return tensor && tensor->size() <= Net::kSmall ? tensor : std::nullopt;
 }
 
@@ -95,13 +95,13 @@ void Op::result(std::size_t slot, const Sym& value) {
   // Other types are held in a wider one, in which only quantizing keeps to their range.
   if (!is_native(output.type.dtype) && !(node_->is("QuantizeLinear") && is_integer(output.type.dtype)))
     fail("MXNet does not compute with {}", name_of(output.type.dtype));
-  emitter_->bind(output, cast(value, held_type(output.type.dtype)));
+  lowering_->bind(output, cast(value, held_type(output.type.dtype)));
 }
 
 void Op::check_finished() const {
   check_all_read();
   for (std::size_t slot = 0; slot < node_->outputs().size(); ++slot) {
-    if (wants(slot) && !emitter_->is_bound(*node_->output(slot))) fail("its output {} has no form in MXNet", slot);
+    if (wants(slot) && !lowering_->is_bound(*node_->output(slot))) fail("its output {} has no form in MXNet", slot);
   }
 }
 

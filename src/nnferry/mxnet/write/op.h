@@ -15,7 +15,7 @@
 
 namespace nnferry::mxnet::writing {
 
-class Emitter;
+class Lowering;
 
 /// The type that converters compute elements of `dtype` in: float32 for float16, and uint8 for bool.
 DType working_type(DType dtype);
@@ -23,10 +23,10 @@ DType working_type(DType dtype);
 /// What a converter sees of its node, and how it answers. To refuse the node, it calls `fail` with the reason.
 class Op : public AttributeReader {
  public:
-  Op(Emitter& emitter, const Node& node) : AttributeReader(node.attributes), emitter_(&emitter), node_(&node) {}
+  Op(Lowering& lowering, const Node& node) : AttributeReader(node.attributes), lowering_(&lowering), node_(&node) {}
 
   [[nodiscard]] const Node& node() const { return *node_; }
-  [[nodiscard]] Emitter& emitter() const { return *emitter_; }
+  [[nodiscard]] Lowering& lowering() const { return *lowering_; }
   [[nodiscard]] Net& net() const;
 
   // Inputs.
@@ -70,7 +70,7 @@ class Op : public AttributeReader {
  private:
   [[noreturn]] void fail_unknown(std::size_t slot, std::string_view what) const;
 
-  Emitter* emitter_;
+  Lowering* lowering_;
   const Node* node_;
 };
 

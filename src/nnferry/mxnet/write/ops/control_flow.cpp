@@ -16,27 +16,27 @@ struct Carried {
   Syms items;
 };
 
-Carried read(Emitter& emitter, const Value* value) {
+Carried read(Lowering& lowering, const Value* value) {
   if (value == nullptr) fail("a value is omitted");
-  if (value->type.kind == Type::Kind::Sequence) return {std::nullopt, emitter.sequence(*value)};
-  return {emitter.tensor(*value), {}};
+  if (value->type.kind == Type::Kind::Sequence) return {std::nullopt, lowering.sequence(*value)};
+  return {lowering.tensor(*value), {}};
 }
 
 void give(Op& op, std::size_t slot, const Carried& value) {
   if (value.tensor) return op.result(slot, *value.tensor);
-  if (op.wants(slot)) op.emitter().bind(*op.node().output(slot), value.items);
+  if (op.wants(slot)) op.lowering().bind(*op.node().output(slot), value.items);
 }
 
 std::vector<Carried> run(Op& op, Graph& graph, const std::vector<Carried>& arguments) {
-  Emitter& emitter = op.emitter();
+  Lowering& lowering = op.lowering();
   if (arguments.size() != graph.inputs.size())
     fail("its graph has {} inputs, not {}", graph.inputs.size(), arguments.size());
   for (std::size_t i = 0; i < arguments.size(); ++i)
-    arguments[i].tensor ? emitter.bind_argument(*graph.inputs[i], *arguments[i].tensor)
-                        : emitter.bind(*graph.inputs[i], arguments[i].items);
-  emitter.emit_nested(graph);
+    arguments[i].tensor ? lowering.bind_argument(*graph.inputs[i], *arguments[i].tensor)
+                        : lowering.bind(*graph.inputs[i], arguments[i].items);
+  lowering.emit_nested(graph);
   std::vector<Carried> results;
-  for (const Value* output : graph.outputs()) results.push_back(read(emitter, output));
+  for (const Value* output : graph.outputs()) results.push_back(read(lowering, output));
   return results;
 }
 
@@ -87,7 +87,7 @@ void convert_loop(Op& op) {
   const std::size_t count = std::max<std::size_t>(op.node().inputs().size(), 2) - 2;
   if (body.outputs().size() < count + 1) fail("its body has too few outputs");
   std::vector<Carried> arguments{{}, {op.has(1) ? op.input(1) : net.scalar(DType::UInt8, 1), {}}};
-  for (std::size_t i = 0; i < count; ++i) arguments.push_back(read(op.emitter(), op.node().input(i + 2)));
+  for (std::size_t i = 0; i < count; ++i) arguments.push_back(read(op.lowering(), op.node().input(i + 2)));
   std::vector<Syms> collected(body.outputs().size() - count - 1);
   const std::optional<std::int64_t> limit =
       op.has(0) ? std::optional(op.known_int(0, "number of turns")) : std::nullopt;
@@ -124,7 +124,7 @@ void convert_scan(Op& op) {
   const Ints axes = list("scan_input_axes", scanned);
   const Ints directions = list("scan_input_directions", scanned);
   std::vector<Carried> inputs;
-  for (const Value* input : op.node().inputs()) inputs.push_back(read(op.emitter(), input));
+  for (const Value* input : op.node().inputs()) inputs.push_back(read(op.lowering(), input));
   std::vector<Carried> arguments = inputs;
   const std::int64_t turns = fixed(tensor_of(inputs[count]).size(axes[0]));
   check_turns(turns);
@@ -145,8 +145,8 @@ void convert_scan(Op& op) {
   }
 }
 
-Syms items_of(const Op& op) { return op.emitter().sequence(op.node().required_input(0)); }
-Sym item(const Op& op, std::size_t slot) { return op.emitter().tensor(op.node().required_input(slot)); }
+Syms items_of(const Op& op) { return op.lowering().sequence(op.node().required_input(0)); }
+Sym item(const Op& op, std::size_t slot) { return op.lowering().tensor(op.node().required_input(slot)); }
 void give_items(Op& op, Syms items) { give(op, 0, {std::nullopt, std::move(items)}); }
 
 /// A position among `count` items, from 0 to `last`. Without the input, it is `last`.
