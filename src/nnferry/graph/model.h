@@ -25,10 +25,19 @@ struct Function {
   std::shared_ptr<Graph> body;
 };
 
+/// Who exported a model, as its graph shows. `trace_provenance` fills it.
+struct Provenance {
+  enum class Exporter : std::uint8_t { Other, TorchScript, Dynamo };
+  Exporter exporter = Exporter::Other;
+
+  [[nodiscard]] bool is_pytorch() const { return exporter != Exporter::Other; }
+};
+
 struct Model {
-  std::string format;  ///< Of the file that it was read from.
-  std::string producer;
+  std::string format;    ///< Of the file that it was read from.
+  std::string producer;  ///< Only for reports: optimisers overwrite it. Passes ask `provenance`.
   std::string producer_version;
+  Provenance provenance;
   std::int64_t ir_version = 0;
   Opsets opsets;
   Metadata metadata;

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/provenance.h"
 #include "nnferry/io/file.h"
 #include "nnferry/onnx/draft.h"
-#include "nnferry/onnx/exporter_hints.h"
 #include "nnferry/onnx/external_data.h"
 #include "nnferry/onnx/skeleton.h"
 #include "nnferry/passes/interface.h"
@@ -87,7 +87,7 @@ Model read(const std::filesystem::path& path, const Bytes& bytes) {
   }
   model.files = files.paths();
   if (!path.empty()) model.files.insert(model.files.begin(), path);
-  read_exporter_hints(model);
+  trace_provenance(model);
   return model;
 }
 

@@ -43,15 +43,15 @@ void fuse_log_softmax(Graph& graph) {
   });
 }
 
-std::vector<Premise> recover_idioms(Graph& graph, bool is_from_pytorch) {
+std::vector<Premise> recover_idioms(Graph& graph, const Provenance& provenance) {
   using namespace idioms;
-  Sizes sizes(graph);
-  all_rules(sizes, is_from_pytorch).apply(graph, sizes, true);
+  Sizes sizes(graph, provenance);
+  all_rules(sizes, provenance.is_pytorch()).apply(graph, sizes, true);
   stack_recurrent_layers(graph);
   remove_dead_nodes(graph);
   unwrap_layouts(graph);
   // Now that the arithmetic on sizes is gone, some patterns are sealed that were not.
-  all_rules(sizes, is_from_pytorch).apply(graph, sizes, false);
+  all_rules(sizes, provenance.is_pytorch()).apply(graph, sizes, false);
   fuse_linear_layers(graph);
   share_common_values(graph);
   return sizes.premises();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nnferry/graph/graph.h"
+#include "nnferry/graph/model.h"
 #include "nnferry/passes/premise.h"
 
 namespace nnferry {
@@ -10,6 +10,6 @@ namespace nnferry {
 void fuse_log_softmax(Graph& graph);
 
 /// Turns what exporters take apart back into the calls that it came from. Needs a normalized graph, and leaves one.
-[[nodiscard]] std::vector<Premise> recover_idioms(Graph& graph, bool is_from_pytorch);
+[[nodiscard]] std::vector<Premise> recover_idioms(Graph& graph, const Provenance& provenance);
 
 }  // namespace nnferry

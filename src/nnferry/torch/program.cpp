@@ -86,11 +86,10 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     return custom.infer(node, diagnostics);
   };
   normalize(model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics, see);
-  const bool is_from_pytorch = model.producer == "pytorch";
   std::vector<Premise> premises;
   if (diagnostics.empty()) {  // These take every node to be valid.
     fuse_log_softmax(graph);
-    if (!options.flat) premises = recover_idioms(graph, is_from_pytorch);
+    if (!options.flat) premises = recover_idioms(graph, model.provenance);
     fuse_linear_layers(graph);
     if (!options.flat) {
       drop_made_up_affines(model);
@@ -102,7 +101,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     lowering.quantized = carry_gradients(graph);
   }
 
-  State state(!options.flat && is_from_pytorch, find_frozen_weights(graph));
+  State state(!options.flat && model.provenance.is_pytorch(), find_frozen_weights(graph));
   const DType float_type = lowering.type = float_type_of(graph);
   // It too takes every node to be valid.
   Graph nothing;

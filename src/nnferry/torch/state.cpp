@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/provenance.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/weights.h"
 #include "nnferry/torch/dtypes.h"
-#include "nnferry/torch/modules/scopes.h"
 #include "nnferry/torch/python/printer.h"
 
 namespace nnferry::pytorch {

@@ -157,30 +157,32 @@ class Fusion {
     const Node& add = node.is("Add") ? node : *node.input(0)->producer();
     mask_commutes_ = mask_commutes_ && masks_->commutes(*add.input(1 - step.slot));
     if (mask_ != nullptr && !mask_commutes_) return false;
-    Value* term = node.is("Add") ? node.input(1 - step.slot) : for_each_image(step, b);
+    Value* term = node.is("Add") ? node.input(1 - step.slot) : for_each_group(step, b);
     if (term == nullptr) return false;
     mask_ = mask_ != nullptr ? b.add(mask_, term) : term;
     return true;
   }
 
-  /// Swin splits the scores' first axis into images and windows, to add a mask for each window. Null for anything else.
-  Value* for_each_image(const Use& step, Builder& b) const {
+  /// The mask for the whole batch, where the scores' first axis is split into groups of a fixed size so as to add one
+  /// mask for each member, as attention within windows does. Null for anything else.
+  Value* for_each_group(const Use& step, Builder& b) const {
     const Node& add = *step.node->input(0)->producer();
     Value* mask = add.input(1 - step.slot);
     const std::optional<Shape>& split = add.input(step.slot)->type.shape;
     const std::optional<Shape>& given = mask->type.shape;
-    if (rank() != 4 || !split || split->size() != 5 || add.output()->type.shape != split || !given) return nullptr;
+    if (rank() < 3 || !split || std::ssize(*split) != rank() + 1 || add.output()->type.shape != split || !given)
+      return nullptr;
     if (add.input(step.slot)->producer()->input(0)->type.shape != scores_ || step.node->output()->type.shape != scores_)
       return nullptr;
-    const Dim& windows = (*split)[1];
-    if (!(windows.value() > 0) || !std::equal(scores_.begin() + 1, scores_.end(), split->begin() + 2) ||
-        scores_[0] != query_->type.shape->front() || given->size() < 4 || given->end()[-4] != windows) {
+    const Dim& members = (*split)[1];
+    if (!(members.value() > 0) || !std::equal(scores_.begin() + 1, scores_.end(), split->begin() + 2) ||
+        scores_[0] != query_->type.shape->front() || std::ssize(*given) < rank() || given->end()[-rank()] != members) {
       return nullptr;
     }
-    if (given->size() == 5 && given->front() != 1) return nullptr;
-    if (given->size() == 5) mask = b.squeeze(mask, {0});
-    Value* images = b.div(b.op("Shape", {query_}, {{"end", std::int64_t{1}}}), b.ints({*windows.value()}));
-    return b.op("Tile", {mask, b.concat({images, b.ints({1, 1, 1})})});
+    if (std::ssize(*given) > rank() && given->front() != 1) return nullptr;
+    if (std::ssize(*given) > rank()) mask = b.squeeze(mask, {0});
+    Value* groups = b.div(b.op("Shape", {query_}, {{"end", std::int64_t{1}}}), b.ints({*members.value()}));
+    return b.op("Tile", {mask, b.concat({groups, b.ints(Ints(rank() - 1, 1))})});
   }
 
   /// Whether broadcasting with `x` provably leaves the queries' axes as they are, from this one back to the first.

@@ -76,19 +76,14 @@ class Partition {
   std::unordered_map<std::string, std::string> parents_;
 };
 
-bool is_from_dynamo(const Node& node) {
-  return std::ranges::any_of(node.origin->metadata,
-                             [](const auto& each) { return each.first.starts_with("pkg.torch"); });
-}
-
 }  // namespace
 
-Sizes::Sizes(Graph& graph) {
+Sizes::Sizes(Graph& graph, const Provenance& provenance) {
   for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
     for (std::int64_t axis = 0; const Dim& dim : graph.inputs[input]->type.shape.value_or(Shape{}))
       places_.try_emplace(dim.key(), Premise::Place{input, axis++});
   }
-  unify_exported_sizes(graph);
+  if (provenance.exporter == Provenance::Exporter::Dynamo && graph.inputs.size() > 1) unify_exported_sizes(graph);
 }
 
 bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
@@ -145,8 +140,6 @@ void Sizes::resolve_prefixes(Node& node) {
 }
 
 void Sizes::unify_exported_sizes(Graph& graph) {
-  if (graph.inputs.size() < 2 || graph.first() == nullptr || !std::ranges::any_of(graph.nodes(), is_from_dynamo))
-    return;
   Partition sizes;
   for (const Node& node : graph.nodes()) {
     for (const auto& [size, end] : prefixes_of(node)) sizes.join(size, end);

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "nnferry/analysis/inference.h"
-#include "nnferry/graph/graph.h"
+#include "nnferry/graph/model.h"
 #include "nnferry/passes/premise.h"
 
 namespace nnferry::idioms {
@@ -14,7 +14,7 @@ class Sizes final : public Inference {
  public:
   /// The dynamo exporter proves sizes equal, names them alike, and then reads each from whichever input it likes. This
   /// makes one symbol of those that also meet in a broadcast, as a premise. The graph needs `infer` afterwards.
-  explicit Sizes(Graph& graph);
+  Sizes(Graph& graph, const Provenance& provenance);
 
   /// Never loses what was known of the outputs. Does nothing for a node with graphs, or outside ONNX's domain.
   void infer(Node& node) override;

@@ -6,10 +6,10 @@
 #include <map>
 #include <unordered_map>
 
+#include "nnferry/analysis/provenance.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/regularity.h"
-#include "nnferry/torch/modules/scopes.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -103,7 +103,7 @@ void separate(Graph& graph, Value& vector, std::vector<Use> uses, Copier& copier
 
 void separate_merged_parameters(Model& model) {
   Copier copier;
-  if (model.producer != "pytorch") return;
+  if (!model.provenance.is_pytorch()) return;
   for_each_node(*model.graph, [&](Node& node) {
     const Value* source = node.is("Identity") ? node.input(0) : nullptr;
     Value* copy = node.output();
@@ -118,7 +118,7 @@ void separate_merged_parameters(Model& model) {
 }
 
 void drop_made_up_affines(Model& model) {
-  if (model.producer != "pytorch") return;
+  if (!model.provenance.is_pytorch()) return;
   for_each_node(*model.graph, [](Node& node) {
     const bool is_layer_norm = node.is("LayerNormalization") && node.outputs().size() == 1;
     if ((!is_layer_norm && !node.is("InstanceNormalization")) || !has_module_scope(*node.origin)) return;
@@ -188,15 +188,14 @@ void tie_copied_tables(Graph& graph) {
 }
 
 void name_packed_weights(Model& model) {
-  constexpr std::string_view kBias = "_bias";
-  if (model.producer != "pytorch") return;
+  if (!model.provenance.is_pytorch()) return;
   for (Node& node : model.graph->nodes()) {
     const Value* weight = own_weight(node);
     const Value* bias = node.input(2);
     if (weight == nullptr || weight->role != Role::Unstated || node.attributes.integer("transB", 0) != 0) continue;
-    if (bias == nullptr || bias->role == Role::Unstated || !bias->name.ends_with("in_proj_bias")) continue;
-    Value* turned = model.graph->add_constant(view::transpose(*weight->constant, {1, 0}),
-                                              bias->name.substr(0, bias->name.size() - kBias.size()) + "_weight");
+    const std::string key = bias != nullptr && bias->role != Role::Unstated ? weight_key_beside(bias->name) : "";
+    if (key.empty()) continue;
+    Value* turned = model.graph->add_constant(view::transpose(*weight->constant, {1, 0}), key);
     turned->role = Role::Parameter;
     turned->is_weight = true;
     node.set_input(1, turned);

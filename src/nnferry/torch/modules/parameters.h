@@ -19,8 +19,7 @@ void separate_shared_vectors(Model& model);
 /// Lets a linear layer read an embedding's table, where its own weight is a copy of that. Needs `fuse_linear_layers`.
 void tie_copied_tables(Graph& graph);
 
-/// Names a linear layer's transposed weight after its bias, where that is the `in_proj_bias` of an
-/// `nn.MultiheadAttention`, and turns it back.
+/// Names a linear layer's transposed weight after its bias, and turns it back, where a module holds the two itself.
 void name_packed_weights(Model& model);
 
 }  // namespace nnferry::pytorch

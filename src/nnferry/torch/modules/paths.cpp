@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "nnferry/torch/modules/scopes.h"
+#include "nnferry/analysis/provenance.h"
 #include "nnferry/torch/modules/tree.h"
 
 namespace nnferry::pytorch::modules {

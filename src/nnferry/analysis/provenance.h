@@ -1,14 +1,19 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "nnferry/graph/graph.h"
+#include "nnferry/graph/model.h"
 
-/// What PyTorch's exporters tell of the modules that they traced.
-namespace nnferry::pytorch {
+/// All that is known of how exporters name and annotate what they write.
+namespace nnferry {
+
+/// Fills `model.provenance`, the nodes' scopes, and the roles of the constants that are keys of a state dict. Run it on
+/// the graph as it was read: passes destroy the evidence.
+void trace_provenance(Model& model);
 
 /// Whether the origin's scope is the path of a PyTorch module, the empty path of the model included. Other
 /// frameworks' scopes hold the insides of layers, and no keys of a state dict.
@@ -23,4 +28,8 @@ std::vector<std::pair<std::size_t, std::string>> scope_classes(const Origin& ori
 /// The parts of a name like `encoder.layer.0.weight`. Empty if it cannot be a key of a state dict.
 Strings split_key(std::string_view name);
 
-}  // namespace nnferry::pytorch
+/// The key of the weight that goes with this bias, where a module holds both itself: `in_proj_weight` for
+/// `in_proj_bias`. Empty for the bias of a layer of its own.
+std::string weight_key_beside(std::string_view bias);
+
+}  // namespace nnferry
