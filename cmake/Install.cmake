@@ -23,7 +23,7 @@ set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/nnferry")
 install(TARGETS nnferry nnferry_onnx EXPORT nnferry-targets)
 install(TARGETS nnferry_cli)
 # The public interface is nnferry.h, cases.h and what they include.
-install(FILES src/nnferry/nnferry.h DESTINATION include/nnferry)
+install(FILES src/nnferry/api/nnferry.h DESTINATION include/nnferry)
 install(FILES src/nnferry/graph/error.h DESTINATION include/nnferry/graph)
 install(FILES src/nnferry/convert/options.h DESTINATION include/nnferry/convert)
 install(FILES src/nnferry/cases/cases.h DESTINATION include/nnferry/cases)

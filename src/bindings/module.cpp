@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/parts.h"
-#include "nnferry/nnferry.h"
+#include "nnferry/api/nnferry.h"
 
 namespace nb = nanobind;
 

@@ -5,8 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/parts.h"
-#include "nnferry/load.h"
-#include "nnferry/mxnet/reader.h"
+#include "nnferry/api/load.h"
+#include "nnferry/formats/mxnet/read/reader.h"
 
 namespace nnferry::bindings {
 namespace {

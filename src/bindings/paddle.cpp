@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/parts.h"
-#include "nnferry/paddle/registry.h"
+#include "nnferry/formats/paddle/read/registry.h"
 
 namespace {
 

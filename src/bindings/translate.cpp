@@ -7,9 +7,9 @@
 
 #include "bindings/casts.h"
 #include "bindings/parts.h"
-#include "nnferry/load.h"
-#include "nnferry/onnx/reader.h"
-#include "nnferry/torch/in_memory.h"
+#include "nnferry/api/load.h"
+#include "nnferry/formats/onnx/read/reader.h"
+#include "nnferry/formats/torch/write/in_memory.h"
 
 namespace nb = nanobind;
 

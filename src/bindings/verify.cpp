@@ -6,8 +6,8 @@
 
 #include "bindings/casts.h"
 #include "bindings/parts.h"
-#include "nnferry/load.h"
-#include "nnferry/torch/record.h"
+#include "nnferry/api/load.h"
+#include "nnferry/formats/torch/write/package/record.h"
 #include "nnferry/verify/outline.h"
 
 namespace nb = nanobind;

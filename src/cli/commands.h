@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "nnferry/nnferry.h"
+#include "nnferry/api/nnferry.h"
 
 namespace CLI {
 class App;

@@ -5,10 +5,10 @@
 
 #include "cli/commands.h"
 #include "cli/progress_line.h"
-#include "nnferry/formats.h"
-#include "nnferry/nnferry.h"
-#include "nnferry/passes/interface.h"
-#include "nnferry/torch/custom_op.h"
+#include "nnferry/api/formats.h"
+#include "nnferry/api/nnferry.h"
+#include "nnferry/formats/torch/write/emit/custom_op.h"
+#include "nnferry/passes/normalize/interface.h"
 
 namespace nnferry::cli {
 namespace {

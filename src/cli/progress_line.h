@@ -4,7 +4,7 @@
 #include <stop_token>
 #include <thread>
 
-#include "nnferry/nnferry.h"
+#include "nnferry/api/nnferry.h"
 
 namespace nnferry::cli {
 

@@ -4,8 +4,8 @@
 
 #include "cli/commands.h"
 #include "cli/python.h"
-#include "nnferry/formats.h"
-#include "nnferry/passes/interface.h"
+#include "nnferry/api/formats.h"
+#include "nnferry/passes/normalize/interface.h"
 
 namespace nnferry::cli {
 namespace {

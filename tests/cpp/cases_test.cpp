@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "nnferry/onnx/reader.h"
+#include "nnferry/formats/onnx/read/reader.h"
 
 namespace nnferry::cases {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <fstream>
 
+#include "nnferry/api/nnferry.h"
 #include "nnferry/io/staging.h"
-#include "nnferry/nnferry.h"
 
 namespace nnferry {
 namespace {

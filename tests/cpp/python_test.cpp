@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "nnferry/torch/python/printer.h"
-#include "nnferry/torch/python/tidy.h"
+#include "nnferry/formats/torch/write/python/printer.h"
+#include "nnferry/formats/torch/write/python/tidy.h"
 
 namespace nnferry::py {
 namespace {

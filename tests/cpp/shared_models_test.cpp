@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
+#include "nnferry/api/nnferry.h"
 #include "nnferry/io/staging.h"
-#include "nnferry/nnferry.h"
 
 namespace nnferry {
 namespace {

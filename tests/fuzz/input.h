@@ -4,7 +4,7 @@
 #include <fstream>
 #include <string_view>
 
-#include "nnferry/nnferry.h"
+#include "nnferry/api/nnferry.h"
 
 namespace nnferry::fuzz {
 

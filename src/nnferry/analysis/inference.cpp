@@ -1,6 +1,6 @@
 #include "nnferry/analysis/inference.h"
 
-#include "nnferry/passes/shapes.h"
+#include "nnferry/analysis/shapes.h"
 #include "nnferry/schema/schema.h"
 
 namespace nnferry {

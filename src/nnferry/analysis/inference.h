@@ -1,7 +1,7 @@
 #pragma once
 
+#include "nnferry/analysis/symbols.h"
 #include "nnferry/graph/graph.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry {
 

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <utility>
 
+#include "nnferry/analysis/fold.h"
 #include "nnferry/analysis/inference.h"
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/graph/limits.h"
-#include "nnferry/passes/fold.h"
-#include "nnferry/passes/rearrange.h"
 #include "nnferry/schema/schema.h"
 
 namespace nnferry {

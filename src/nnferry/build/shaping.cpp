@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/analysis/symbols.h"
 #include "nnferry/build/builder.h"
-#include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry {
 

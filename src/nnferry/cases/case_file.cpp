@@ -5,7 +5,7 @@
 
 #include "nnferry/cases/data.h"
 #include "nnferry/cases/family.h"
-#include "nnferry/onnx/checker.h"
+#include "nnferry/formats/onnx/write/checker.h"
 #include "nnferry/schema/proto.h"
 
 namespace nnferry::cases {

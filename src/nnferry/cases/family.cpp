@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "nnferry/cases/data.h"
+#include "nnferry/formats/onnx/write/encoder.h"
+#include "nnferry/formats/onnx/write/versions.h"
 #include "nnferry/graph/clone.h"
-#include "nnferry/onnx/encoder.h"
-#include "nnferry/onnx/versions.h"
 #include "nnferry/schema/bodies.h"
 #include "nnferry/schema/schema.h"
 

@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "nnferry/graph/limits.h"
-#include "nnferry/passes/cleanup.h"
-#include "nnferry/passes/functions.h"
+#include "nnferry/passes/normalize/cleanup.h"
+#include "nnferry/passes/normalize/functions.h"
 
 namespace nnferry::verify {
 namespace {

@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "nnferry/onnx/versions.h"
+#include "nnferry/formats/onnx/write/versions.h"
 #include "nnferry/schema/proto.h"
 
 namespace nnferry::cases::sweep {

@@ -8,10 +8,10 @@
 #include <limits>
 #include <ranges>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
 #include "nnferry/passes/idioms/sizes.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::idioms {
 namespace {

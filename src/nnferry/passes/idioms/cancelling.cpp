@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::idioms {
 namespace {

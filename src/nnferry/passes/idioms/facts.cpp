@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/analysis/symbols.h"
 #include "nnferry/graph/element.h"
 #include "nnferry/passes/idioms/pattern.h"
-#include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry::idioms {
 namespace {

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "nnferry/analysis/ranges.h"
 #include "nnferry/graph/graph.h"
-#include "nnferry/passes/ranges.h"
 
 /// What can be proved of a tensor's elements from the nodes that make it. Each looks back a bounded number of nodes.
 namespace nnferry::idioms {

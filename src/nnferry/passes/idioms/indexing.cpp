@@ -4,10 +4,10 @@
 #include <limits>
 #include <map>
 
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/analysis/symbols.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry::idioms {
 namespace {

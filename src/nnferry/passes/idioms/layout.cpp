@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/build/builder.h"
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::idioms {
 namespace {

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/build/builder.h"
-#include "nnferry/passes/cleanup.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/rearrange.h"
+#include "nnferry/passes/normalize/cleanup.h"
 
 namespace nnferry::idioms {
 namespace {

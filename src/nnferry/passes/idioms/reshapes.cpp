@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/analysis/symbols.h"
 #include "nnferry/passes/idioms/families.h"
 #include "nnferry/passes/idioms/sizes.h"
-#include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry::idioms {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/fold.h"
 #include "nnferry/graph/clone.h"
-#include "nnferry/passes/cleanup.h"
-#include "nnferry/passes/fold.h"
 #include "nnferry/passes/idioms/sizes.h"
+#include "nnferry/passes/normalize/cleanup.h"
 
 namespace nnferry::idioms {
 namespace {

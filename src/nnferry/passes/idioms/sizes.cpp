@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/passes/idioms/pattern.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::idioms {
 namespace {

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "nnferry/analysis/inference.h"
+#include "nnferry/analysis/premise.h"
 #include "nnferry/graph/model.h"
-#include "nnferry/passes/premise.h"
 
 namespace nnferry::idioms {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/passes/idioms/families.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::idioms {
 namespace {

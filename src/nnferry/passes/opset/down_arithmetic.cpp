@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "nnferry/graph/clone.h"
-#include "nnferry/passes/cleanup.h"
+#include "nnferry/passes/normalize/cleanup.h"
 #include "nnferry/passes/opset/rewriting.h"
 #include "nnferry/passes/opset/steps.h"
 

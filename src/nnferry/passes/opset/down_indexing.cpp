@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/analysis/symbols.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/opset/rewriting.h"
 #include "nnferry/passes/opset/steps.h"
-#include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/symbols.h"
 
 namespace nnferry::opset {
 namespace {

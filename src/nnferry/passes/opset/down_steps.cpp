@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/graph/clone.h"
-#include "nnferry/passes/cleanup.h"
+#include "nnferry/passes/normalize/cleanup.h"
 #include "nnferry/passes/opset/rewriting.h"
 #include "nnferry/passes/opset/steps.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::opset {
 namespace {

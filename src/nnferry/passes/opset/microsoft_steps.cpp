@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "nnferry/analysis/microsoft.h"
 #include "nnferry/build/builder.h"
 #include "nnferry/graph/clone.h"
-#include "nnferry/passes/microsoft.h"
 #include "nnferry/passes/opset/steps.h"
 
 namespace nnferry::opset {

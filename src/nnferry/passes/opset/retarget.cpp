@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <set>
 
+#include "nnferry/analysis/evaluate.h"
+#include "nnferry/analysis/fold.h"
+#include "nnferry/analysis/microsoft.h"
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/analysis/weights.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/limits.h"
-#include "nnferry/passes/cleanup.h"
-#include "nnferry/passes/evaluate.h"
-#include "nnferry/passes/fold.h"
-#include "nnferry/passes/functions.h"
-#include "nnferry/passes/microsoft.h"
+#include "nnferry/passes/normalize/cleanup.h"
+#include "nnferry/passes/normalize/functions.h"
+#include "nnferry/passes/normalize/walk.h"
 #include "nnferry/passes/opset/rewriting.h"
 #include "nnferry/passes/opset/steps.h"
 #include "nnferry/passes/opset/types.h"
-#include "nnferry/passes/rearrange.h"
-#include "nnferry/passes/walk.h"
-#include "nnferry/passes/weights.h"
 #include "nnferry/schema/schema.h"
 #include "nnferry/schema/signature.h"
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "nnferry/analysis/rearrange.h"
 #include "nnferry/graph/type.h"
-#include "nnferry/passes/rearrange.h"
 
 namespace nnferry::cases::sweep::graphs {
 namespace {

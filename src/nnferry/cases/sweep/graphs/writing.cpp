@@ -10,7 +10,7 @@
 #include <map>
 #include <set>
 
-#include "nnferry/onnx/versions.h"
+#include "nnferry/formats/onnx/write/versions.h"
 #include "nnferry/schema/proto.h"
 
 namespace nnferry::cases::sweep::graphs {

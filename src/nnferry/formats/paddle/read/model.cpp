@@ -1,0 +1,146 @@
+// Makes a model of a program: its inputs, weights, outputs and problems.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "nnferry/analysis/rearrange.h"
+#include "nnferry/formats/paddle/read/tidy.h"
+#include "nnferry/formats/paddle/read/translator.h"
+#include "nnferry/graph/diagnostics.h"
+#include "nnferry/passes/normalize/cleanup.h"
+#include "nnferry/passes/normalize/interface.h"
+#include "nnferry/schema/schema.h"
+
+namespace nnferry::paddle {
+namespace {
+
+/// Marks the variables that anything reads, and counts the operators.
+void survey(const Block& block, Program& program, Model& model) {
+  for (const VariableId id : block.yields) program.variables[id].is_read = true;
+  for (const Operation& operation : block.operations) {
+    ++model.source_operators[operation.type];
+    for (const Block& inner : operation.blocks) survey(inner, program, model);
+    for (const Slot& slot : operation.inputs) {
+      for (const VariableId id : slot.variables) program.variables[id].is_read = true;
+    }
+  }
+}
+
+/// The program's own outputs, or those that the user names instead.
+std::vector<Terminal> choose_outputs(const Program& program, const Strings& names) {
+  std::vector<Terminal> outputs;
+  for (const std::string& name : names) {
+    const auto own = std::ranges::find(program.outputs, name, &Terminal::name);
+    const auto inner = std::ranges::find(program.variables, name, &Variable::name);
+    if (own == program.outputs.end() && inner == program.variables.end())
+      fail("the model has no value '{}'", printable(name));
+    if (own == program.outputs.end() && inner->depth > 0)
+      fail("'{}' lies inside a loop or a branch, so it cannot be an output", printable(name));
+    outputs.push_back(
+        {name,
+         own != program.outputs.end() ? own->variable : static_cast<VariableId>(inner - program.variables.begin()), 0});
+  }
+  if (names.empty()) outputs = program.outputs;
+  std::ranges::stable_sort(outputs, {}, &Terminal::column);
+  return outputs;
+}
+
+void add_inputs(Program& program, const std::vector<InputSpec>& specs, Graph& graph, Translator& translator) {
+  std::ranges::stable_sort(program.inputs, {}, &Terminal::column);
+  for (const Terminal& input : program.inputs) {
+    const std::vector<Type>& types = program.variables[input.variable].types;
+    Type type = types.size() == 1 ? types.front() : Type();
+    // Even the recorded rank is only a hint.
+    if (std::ranges::count(specs, input.name, &InputSpec::name) > 0) type = type.without_shape();
+    translator.held(input.variable) = {graph.inputs.emplace_back(graph.add_value(input.name, type))};
+  }
+  override_inputs(graph, specs);
+  for (const Value* input : graph.inputs) {
+    if (input->type.dtype == DType::Undefined && !input->type.element)
+      fail("input '{0}' has no type: give it one with --input {0}:DIMS:DTYPE", printable(input->name));
+  }
+}
+
+/// While converting, a weight's later uses are unknown. As `State`, it is neither evaluated nor replaced by a view.
+Values add_weights(const Program& program, const std::map<std::string, Tensor>& tensors, Graph& graph,
+                   Translator& translator) {
+  std::map<std::string_view, Value*> by_name;
+  Values weights;
+  for (const auto& [name, tensor] : tensors) {
+    Value* weight = by_name[name] = weights.emplace_back(graph.add_constant(tensor, name));
+    weight->is_weight = is_trainable(tensor.dtype());
+    weight->role = Role::State;
+  }
+  for (const VariableId id : program.parameters) translator.held(id) = {by_name.at(program.variables[id].name)};
+  for (const VariableId id : program.scratch)
+    translator.held(id) = {graph.add_constant(Tensor::from_ints(DType::UInt8, {0}, {}))};
+  return weights;
+}
+
+/// Paddle stores a layer's buffers beside its parameters, under the names that it makes up for plain tensors.
+bool is_buffer(std::string_view name) {
+  return std::ranges::any_of(std::array{"eager_tmp_", "dygraph_tmp_", "generated_tensor_", "_generated_var_", "tmp_"},
+                             [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
+/// The writers choose each weight's layout. A weight of one element is told from a plain number only by its role.
+void release_weights(const Values& weights) {
+  for (Value* weight : weights) {
+    const bool is_moved =
+        std::ranges::any_of(weight->uses(), [](const Use& use) { return is_rearrangement(*use.node); });
+    if (is_moved || !is_single(weight)) weight->role = Role::Unstated;
+    if (is_buffer(weight->name)) weight->is_weight = false;
+  }
+}
+
+std::vector<Problem> problems_in(Graph& graph) {
+  Diagnostics diagnostics;
+  for_each_node(graph, [&](const Node& node) {
+    if (node.full_name() == Translator::kStandIn && !node.attributes.has("follows"))
+      diagnostics.report(node, node.attributes.text("reason", ""), node.attributes.text("advice", ""));
+  });
+  return diagnostics.problems();
+}
+
+}  // namespace
+
+Model translate(Program& program, const std::map<std::string, Tensor>& weights, const ReadOptions& options) {
+  Model model{.opsets = {{"", schema::newest_opset("").value_or(0)}},
+              .graph = std::make_shared<Graph>(),
+              .declares_weights = true};
+  Graph& graph = *model.graph;
+  const std::vector<Terminal> outputs = choose_outputs(program, options.outputs);
+  for (const Terminal& output : outputs) program.variables[output.variable].is_read = true;
+  survey(program.main, program, model);
+  if (model.source_operators.empty()) model.source_operators["fetch"] = outputs.size();
+
+  Translator translator(program, graph, options);
+  add_inputs(program, options.inputs, graph, translator);
+  const Values parameters = add_weights(program, weights, graph, translator);
+  translator.run(program.main);
+  for (const Terminal& output : outputs) {
+    const Values& held = translator.held(output.variable);
+    if (held.size() != 1)
+      fail("its output '{}' is {}", printable(output.name), held.empty() ? "never computed" : "a list of tensors");
+    Value* value = held.front();
+    if (std::ranges::any_of(program.variables[output.variable].types, is_complex) && !is_complex(value->type) &&
+        value->producer() != nullptr) {
+      translator.builder().set_origin(value->producer()->origin);
+      const Attributes problem{{"reason", "its complex result is an output, which ONNX cannot compute"},
+                               {"advice", "export the model with paddle.as_real around it"}};
+      value = translator.builder().opaque(Translator::kStandIn, {value}, problem, {Type()}).front();
+    }
+    graph.add_output(value, {output.name, value->type});
+  }
+
+  tidy(graph);
+  release_weights(parameters);
+  if (!options.outputs.empty()) std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
+  model.problems = problems_in(graph);
+  for_each_node(graph, [&](const Node& node) { model.opsets.try_emplace(node.domain, 1); });
+  return model;
+}
+
+}  // namespace nnferry::paddle

@@ -1,0 +1,181 @@
+#include "nnferry/formats/torch/write/program.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "nnferry/formats/torch/write/emit/dtypes.h"
+#include "nnferry/formats/torch/write/emit/emitter.h"
+#include "nnferry/formats/torch/write/emit/op.h"
+#include "nnferry/formats/torch/write/emit/premises.h"
+#include "nnferry/formats/torch/write/modules/hierarchy.h"
+#include "nnferry/formats/torch/write/modules/variables.h"
+#include "nnferry/formats/torch/write/passes/aliases.h"
+#include "nnferry/formats/torch/write/passes/frozen.h"
+#include "nnferry/formats/torch/write/passes/parameters.h"
+#include "nnferry/formats/torch/write/passes/straight_through.h"
+#include "nnferry/formats/torch/write/python/tidy.h"
+#include "nnferry/passes/idioms/dequantize.h"
+#include "nnferry/passes/idioms/idioms.h"
+#include "nnferry/passes/idioms/linear.h"
+#include "nnferry/passes/normalize/normalize.h"
+
+namespace nnferry::pytorch {
+namespace {
+
+/// The type of most weights, or else of the first float input.
+DType float_type_of(Graph& graph) {
+  std::map<DType, std::int64_t> counts;
+  for_each_graph(graph, [&](const Graph& each) {
+    for (const Value& value : each.values()) {
+      if (value.is_weight && value.constant && !value.uses().empty())
+        counts[value.type.dtype] += value.constant->size();
+    }
+  });
+  if (!counts.empty())
+    return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+  const auto input =
+      std::ranges::find_if(graph.inputs, [](const Value* each) { return is_trainable(each->type.dtype); });
+  return input == graph.inputs.end() ? DType::Float32 : (*input)->type.dtype;
+}
+
+/// Like `mask: int64[batch, 128]`. Names from the model are escaped as in a string literal.
+std::string describe(std::string_view name, const Type& type) {
+  std::string text = fmt::format("{}: ", name.substr(std::min(name.find_first_not_of(' '), name.size())));
+  if (type.is_tensor() && type.shape) {
+    Strings sizes;
+    for (const Dim& dim : *type.shape)
+      sizes.push_back(dim.to_string().find('?') == std::string::npos ? dim.to_string() : "?");
+    text += fmt::format("{}[{}]", name_of(type.dtype), fmt::join(sizes, ", "));
+  } else {
+    text += type.to_string();
+  }
+  // No quote of the model's may end the docstring.
+  std::ranges::replace(text, '"', '\'');
+  const std::string literal = py::str(text).text();
+  return "\n    " + literal.substr(1, literal.size() - 2);
+}
+
+py::Expr copy_of(const py::Expr& value, const Type& type) {
+  if (!type.is_tensor()) return helper("copy", {value});
+  return value.method(type.dtype == DType::String ? "copy" : "clone");
+}
+
+py::Statement document(const Graph& graph, const py::Statement& forward) {
+  std::string text = "Runs the model.";
+  if (!graph.inputs.empty()) text += "\n\nArgs:";
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i)
+    text += describe(forward.parameters[i + 1].name.text(), graph.inputs[i]->type);
+  text += "\n\nReturns:";
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i)
+    text += describe(graph.ports()[i].name, graph.outputs()[i]->type);
+  return py::docstring(text + '\n');
+}
+
+}  // namespace
+
+Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions& options) {
+  Graph& graph = *model.graph;
+  if (graph.outputs().empty()) fail("the model has no outputs");
+  CustomCalls custom(model, options.custom_ops);
+  if (!options.flat) separate_merged_parameters(model);
+  PrecisionOptions lowering{.is_chosen_later = true};
+  const auto see = [&](Node& node) {
+    lowering.idle_casts.see(node);
+    return custom.infer(node, diagnostics);
+  };
+  normalize(model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics, see);
+  std::vector<Premise> premises;
+  if (diagnostics.empty()) {  // These take every node to be valid.
+    fuse_log_softmax(graph);
+    if (!options.flat) premises = recover_idioms(graph, model.provenance);
+    fuse_linear_layers(graph);
+    if (!options.flat) {
+      drop_made_up_affines(model);
+      separate_shared_vectors(model);
+      tie_copied_tables(graph);
+      name_packed_weights(model);
+    }
+    delay_dequantization(graph);
+    lowering.quantized = carry_gradients(graph);
+  }
+
+  State state(!options.flat && model.provenance.is_pytorch(), find_frozen_weights(graph));
+  const DType float_type = lowering.type = float_type_of(graph);
+  // It too takes every node to be valid.
+  Graph nothing;
+  const Precision precision(diagnostics.empty() ? graph : nothing, std::move(lowering));
+  Emitter emitter(state, diagnostics, float_type, precision, custom);
+  py::Names names = py::Names::for_locals();
+  py::Statement forward{
+      .kind = py::Statement::Kind::Function, .target = py::name("forward"), .parameters = {{py::name("self")}}};
+  for (const Value* input : graph.inputs) {
+    const py::Expr argument = py::variable();
+    argument.variable()->name = names.fresh(input->name, "input");
+    emitter.bind(*input, argument);
+    forward.parameters.push_back({argument, annotation(input->type)});
+  }
+  for (std::size_t i = graph.inputs.size(); i > 0 && graph.inputs[i - 1]->type.kind == Type::Kind::Optional; --i) {
+    forward.parameters[i].fallback = py::Expr();
+  }
+  std::vector<CustomFunction> functions = custom.name_functions(names);
+  emitter.emit(graph);
+  if (!diagnostics.empty()) return {};
+
+  py::Exprs results;
+  py::Exprs annotations;
+  const auto aliases = find_state_aliases(graph);
+  for (const Value* output : graph.outputs()) {
+    if (output == nullptr) fail("an output of the model is never computed");
+    const py::Expr result = emitter.operand(graph.sink(), results.size());
+    // A caller may change a result in place.
+    const bool is_shared = aliases.contains(output) && !emitter.is_on_host(*output);
+    results.push_back(is_shared ? copy_of(result, output->type) : result);
+    annotations.push_back(annotation(output->type));
+  }
+  emitter.add(py::give_back(results.size() == 1 ? results[0] : py::tuple(results)));
+  forward.value = modules::result_annotation(annotations);
+  forward.body = emitter.finish(graph);
+
+  Program program{.forward = std::move(forward),
+                  .tensors = state.tensors(),
+                  .ties = state.ties(),
+                  .custom_functions = std::move(functions)};
+  py::Block& body = program.forward.body;
+  if (options.merges_statements && !options.flat) {
+    nest_modules(program, state.members(), emitter.facts(), names);
+  } else {
+    if (!options.flat) program.paths = member_paths(program, state.members(), emitter.facts());
+    program.base = base_class(std::ranges::any_of(state.members(), &Member::is_fixed_table), false);
+    program.init.push_back(py::evaluate(py::builtin("super", {}).method("__init__")));
+    for (const Member& member : state.members()) program.init.push_back(member.declaration(member.name));
+    if (options.merges_statements) py::inline_temporaries(body);
+    py::name_variables(body, names);
+  }
+  py::limit_nesting(program.forward);
+  for (py::Statement& type : program.classes) std::ranges::for_each(type.body, py::limit_nesting);
+  const py::Block checks = check_premises(premises, program.forward);
+  body.insert(body.begin(), checks.begin(), checks.end());
+  if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward));
+  return program;
+}
+
+std::string summarize(const Program& program) {
+  std::int64_t parameters = 0;
+  std::int64_t frozen = 0;
+  std::int64_t tables = 0;
+  for (const StoredTensor& stored : program.tensors) {
+    if (stored.is_parameter()) parameters += stored.tensor.size();
+    if (stored.kind == StoredTensor::Kind::Frozen) frozen += stored.tensor.size();
+    if (stored.is_constant() && stored.tensor.size() > 0) ++tables;
+  }
+  const auto counted = [](std::int64_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+  };
+  return fmt::format("{}{}, {}", counted(parameters, "parameter"),
+                     frozen > 0 ? fmt::format(" ({} frozen)", fmt::group_digits(frozen)) : "",
+                     counted(tables, "fixed table"));
+}
+
+}  // namespace nnferry::pytorch
