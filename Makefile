@@ -31,10 +31,11 @@ test: build need-test env-paddle2 env-paddle3 env-mxnet
 TOO_NEW := True or dynamo or e8m0 or FNUZ or powers_of_two or every_type or every_pair or test_bit_cast or \
   cast_as_inputs or instancenorm_float16 or (in_float16 and SimplifiedLayerNorm) or (rms and float16) or \
   no_operator_raises or (every_mode and candy)
+TORCH_TESTS := tests/formats/torch/write
 test-oldest: build env-oldest
 	$(CACHE)/oldest/bin/python -m pytest -q -n $(JOBS) -k 'not ($(TOO_NEW))' \
-	  $(addprefix tests/python/test_,backend.py exactness.py idioms.py module.py precision.py real_models.py storage.py) \
-	  tests/python/test_ops_*.py
+	  tests/passes/idioms tests/passes/opset/test_ops_retired.py $(TORCH_TESTS)/ops $(TORCH_TESTS)/package \
+	  $(addprefix $(TORCH_TESTS)/test_,backend.py exactness.py module.py precision.py real_models.py)
 
 # Downloads about 1.3 GB from Hugging Face.
 test-pretrained: build need-test
@@ -62,7 +63,7 @@ lint: build need-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	git ls-files 'src/*.cpp' 'tests/cpp/*.cpp' | xargs -n 1 -P $(JOBS) $(VENV)/bin/clang-tidy -p build --quiet
+	git ls-files 'src/*.cpp' 'tests/*_test.cpp' | xargs -n 1 -P $(JOBS) $(VENV)/bin/clang-tidy -p build --quiet
 
 format: need-lint
 	@$(VENV)/bin/clang-format -i $(CPP_FILES)

@@ -26,7 +26,7 @@ from torch import Tensor, nn
 import nnferry
 from nnferry.packages import import_package
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 zoo = importlib.import_module("zoo")
 
 LAYERS = 4

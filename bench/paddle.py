@@ -19,7 +19,7 @@ import numpy as np
 import onnxruntime
 from measuring import verdict
 
-ZOO = Path(__file__).parents[1] / "tests" / "python" / "paddle_zoo.py"
+ZOO = Path(__file__).parents[1] / "tests" / "support" / "paddle_zoo.py"
 # Each format gets the last release that reads it itself. The second's default tool would download packages.
 RIVALS = {"legacy": ["paddle2_rival"], "pir": ["paddle3_rival", "--optimize_tool", "None"]}
 PROGRAMS = ("model.json", "model.pdmodel", "__model__")

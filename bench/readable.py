@@ -14,7 +14,7 @@ import nnferry
 from nnferry.packages import import_package
 from nnferry.values import to_numpy
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 support, zoo = importlib.import_module("support"), importlib.import_module("zoo")
 
 MOST_LINES = {"bert": 250, "resnet50": 250}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import onnx
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from node_cases import as_array, load_cases, with_constants
 
 LARGEST = 16_384
