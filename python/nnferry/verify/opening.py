@@ -20,7 +20,6 @@ from nnferry.verify.request import Request
 from nnferry.verify.side import Side
 
 
-
 @dataclass
 class Target:
     """A result, and what its files say of it."""
