@@ -108,14 +108,20 @@ void trace_provenance(Model& model) {
   }
 }
 
-bool has_exact_scope(const Origin& origin) { return metadata(origin, kScopes).starts_with("['',"); }
+bool has_exact_scope(const Origin& origin) {
+  return origin.inferred_classes || metadata(origin, kScopes).starts_with("['',");
+}
 
 bool has_module_scope(const Origin& origin) { return origin.name.starts_with('/') || has_exact_scope(origin); }
 
 std::vector<std::pair<std::size_t, std::string>> scope_classes(const Origin& origin) {
+  std::vector<std::pair<std::size_t, std::string>> classes;
+  if (origin.inferred_classes) {
+    for (const std::string& type : *origin.inferred_classes) classes.emplace_back(classes.size() + 1, type);
+    return classes;
+  }
   const std::vector<std::string_view> paths = list_items(metadata(origin, kScopes));
   const std::vector<std::string_view> types = list_items(metadata(origin, "pkg.torch.onnx.class_hierarchy"));
-  std::vector<std::pair<std::size_t, std::string>> classes;
   // The first entry is the model, and the last is the node.
   for (std::size_t i = 1; i + 1 < paths.size() && paths.size() == types.size(); ++i) {
     classes.emplace_back(std::ranges::count(paths[i], '.') + 1, types[i].substr(types[i].rfind('.') + 1));
@@ -142,6 +148,27 @@ Strings split_key(std::string_view name) {
 std::string weight_key_beside(std::string_view bias) {
   constexpr std::string_view kSuffix = "_bias";
   return bias.ends_with(kSuffix) ? std::string(bias.substr(0, bias.size() - kSuffix.size())) + "_weight" : "";
+}
+
+std::string without_optimizer_marks(std::string_view name) {
+  // Inlining a branch puts the like of `If_0_then_branch__Inline_0__` before its names.
+  if (const std::size_t mark = name.rfind("__Inline_"); name.starts_with("If_") && mark != std::string_view::npos) {
+    const std::size_t key = name.find("__", mark + 2);
+    const bool is_then = name.substr(0, name.find("__")).ends_with("then_branch");
+    if (key != std::string_view::npos)
+      return (is_then ? "then_branch." : "else_branch.") + std::string(name.substr(key + 2));
+  }
+  // ONNX Runtime's fusions write `ConvBnFusion_W_` or the like before a name, and may count after it.
+  constexpr std::string_view kFusion = "Fusion_";
+  const std::size_t mark = name.starts_with("Conv") ? name.rfind(kFusion) : std::string_view::npos;
+  if (mark == std::string_view::npos) return std::string(name);
+  std::string_view key = name.substr(mark + kFusion.size());
+  for (const std::string_view operand : {"W_", "B_", "BN_B_", "Add_B_"}) {
+    if (!key.starts_with(operand)) continue;
+    key.remove_prefix(operand.size());
+    return std::string(key.substr(0, key.find_last_not_of("0123456789_") + 1));
+  }
+  return std::string(name);
 }
 
 }  // namespace nnferry

@@ -19,10 +19,11 @@ void trace_provenance(Model& model);
 /// frameworks' scopes hold the insides of layers, and no keys of a state dict.
 bool has_module_scope(const Origin& origin);
 
-/// Whether that path is just what the state dict has, and is the same for each call. Only the dynamo exporter's is.
+/// Whether that path is just what the state dict has, and is the same for each call. The dynamo exporter's is,
+/// and so is one that `recover_modules` gave.
 bool has_exact_scope(const Origin& origin);
 
-/// The classes of the modules around a node, each with the length of its path. Only the dynamo exporter tells them.
+/// The classes of the modules around a node, each with the length of its path. Only an exact scope has them.
 std::vector<std::pair<std::size_t, std::string>> scope_classes(const Origin& origin);
 
 /// The parts of a name like `encoder.layer.0.weight`. Empty if it cannot be a key of a state dict.
@@ -31,5 +32,8 @@ Strings split_key(std::string_view name);
 /// The key of the weight that goes with this bias, where a module holds both itself: `in_proj_weight` for
 /// `in_proj_bias`. Empty for the bias of a layer of its own.
 std::string weight_key_beside(std::string_view bias);
+
+/// What a name was before an optimiser added to it. Empty if that was a number. Any other name as it is.
+std::string without_optimizer_marks(std::string_view name);
 
 }  // namespace nnferry

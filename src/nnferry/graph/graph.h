@@ -31,6 +31,11 @@ struct Origin {
   Strings inputs;
   Strings outputs;
   Strings scope;  ///< The path of the source's module that held it, outermost first.
+  /// Set if `scope` was recovered from the data flow: the class at each of its levels, or nothing for a list or a
+  /// layer.
+  std::optional<Strings> inferred_classes;
+  /// In a file where only the weights tell their modules: the path of the one whose part of the data flow holds it.
+  Strings region;
   std::string doc;
   Metadata metadata;
 
@@ -170,6 +175,7 @@ class Graph {
   Node& insert(Node* before, std::string domain, std::string op);
   /// Removes a node. Its outputs live on without a producer.
   void erase(Node& node);
+  void move_to_end(Node& node) { nodes_.splice(nodes_.end(), nodes_, node.position_); }
   /// Moves all of `other`'s nodes and values to before `before`. Returns what were its outputs.
   Values absorb(Graph& other, Node* before);
   /// Ends every use that this graph and those inside it make of values. Call it before dropping a nested graph.

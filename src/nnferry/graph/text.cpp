@@ -3,6 +3,7 @@
 #include <utf8.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace nnferry {
 
@@ -25,6 +26,25 @@ std::optional<char32_t> take_character(std::string_view& text) {
   } catch (const utf8::exception&) {
     return std::nullopt;
   }
+}
+
+std::string snake_case(std::string_view type) {
+  std::string name;
+  for (const char letter : type) {
+    if (std::isupper(static_cast<unsigned char>(letter)) != 0 && !name.empty()) name += '_';
+    name += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return name;
+}
+
+std::string camel_case(std::string_view name) {
+  name = name.substr(0, name.find_last_not_of("0123456789_") + 1);
+  std::string text;
+  for (bool starts_word = true; const char c : name) {
+    if (c != '_') text += starts_word ? static_cast<char>(std::toupper(static_cast<unsigned char>(c))) : c;
+    starts_word = c == '_';
+  }
+  return text;
 }
 
 }  // namespace nnferry

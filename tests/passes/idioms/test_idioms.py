@@ -330,7 +330,7 @@ def cut(x, start, end, axis, step=1):
 
 
 idiom(
-    "[:, 1, 2:5:2, ..., :3]",
+    "[:, 1, 2:5:2, :3]",
     IMAGE,
     {
         "slices and an index": lambda x: cut(cut(op.Gather(x, 1, axis=1), 2, 5, 1, 2), 0, 3, 2),

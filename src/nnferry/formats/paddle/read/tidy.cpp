@@ -4,32 +4,13 @@
 #include <array>
 #include <unordered_map>
 
-#include "nnferry/analysis/rearrange.h"
+#include "nnferry/passes/idioms/linear.h"
 #include "nnferry/passes/normalize/cleanup.h"
 
 namespace nnferry::paddle {
 namespace {
 
 constexpr std::array kSides{"then_branch", "else_branch"};
-
-void absorb_bias(Node& convolution) {
-  Value* result = convolution.output();
-  Node* add = result->sole_user();
-  if (convolution.input(2) != nullptr || add == nullptr || !add->is("Add") || !result->type.shape) return;
-  Value* bias = add->input(add->input(0) == result ? 1 : 0);
-  const Shape& dims = *result->type.shape;
-  Shape per_channel(dims.size(), 1);
-  per_channel[1] = dims[1];
-  if (bias->type.shape != per_channel && bias->type.shape != Shape(per_channel.begin() + 1, per_channel.end())) return;
-  while (bias->producer() != nullptr && keeps_element_order(*bias->producer())) bias = bias->producer()->input(0);
-  // A constant of a nested graph would be out of the convolution's sight.
-  if (!bias->constant || &add->graph() != &convolution.graph()) return;
-  if (bias->constant->rank() != 1)
-    bias = convolution.graph().add_constant(bias->constant->reshaped({bias->constant->size()}), bias->name);
-  convolution.set_input(2, bias);
-  result->name = add->output()->name;
-  add->output()->replace_uses_with(result);
-}
 
 /// An If on the same condition shortly before this one, whose results nothing in between uses.
 Node* earlier_twin(const Node& later) {
@@ -115,9 +96,9 @@ void remove_unused(Graph& graph) {
 
 void tidy(Graph& graph) {
   remove_dead_nodes(graph);
+  absorb_convolution_biases(graph, false);
   for_each_graph(graph, [](Graph& each) {
     for (Node* node = each.first(); node != nullptr; node = node->next()) {
-      if (node->is("Conv") || node->is("ConvTranspose")) absorb_bias(*node);
       if (Node* twin = node->is("If") ? earlier_twin(*node) : nullptr) merge_branches(*twin, *node);
     }
   });

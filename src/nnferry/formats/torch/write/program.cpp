@@ -20,6 +20,7 @@
 #include "nnferry/passes/idioms/idioms.h"
 #include "nnferry/passes/idioms/linear.h"
 #include "nnferry/passes/normalize/normalize.h"
+#include "nnferry/passes/structure/modules.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -87,11 +88,14 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   };
   normalize(model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics, see);
   std::vector<Premise> premises;
+  bool keeps_keys = !options.flat && model.provenance.is_pytorch();
   if (diagnostics.empty()) {  // These take every node to be valid.
     fuse_log_softmax(graph);
     if (!options.flat) premises = recover_idioms(graph, model.provenance);
+    if (!options.flat) absorb_convolution_biases(graph, model.provenance.is_pytorch());
     fuse_linear_layers(graph);
     if (!options.flat) {
+      restore_keys(graph);
       drop_made_up_affines(model);
       separate_shared_vectors(model);
       tie_copied_tables(graph);
@@ -99,9 +103,10 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     }
     delay_dequantization(graph);
     lowering.quantized = carry_gradients(graph);
+    if (!options.flat && recover_modules(model)) keeps_keys = false;
   }
 
-  State state(!options.flat && model.provenance.is_pytorch(), find_frozen_weights(graph));
+  State state(keeps_keys, find_frozen_weights(graph));
   const DType float_type = lowering.type = float_type_of(graph);
   // It too takes every node to be valid.
   Graph nothing;
@@ -144,7 +149,9 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
                   .custom_functions = std::move(functions)};
   py::Block& body = program.forward.body;
   if (options.merges_statements && !options.flat) {
-    nest_modules(program, state.members(), emitter.facts(), names);
+    Strings output_names;
+    for (const Port& port : graph.ports()) output_names.push_back(port.name);
+    nest_modules(program, state.members(), emitter.facts(), names, output_names);
   } else {
     if (!options.flat) program.paths = member_paths(program, state.members(), emitter.facts());
     program.base = base_class(std::ranges::any_of(state.members(), &Member::is_fixed_table), false);

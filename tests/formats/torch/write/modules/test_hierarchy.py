@@ -182,7 +182,7 @@ def test_dense_layers_share_a_class(tmp_path):
 def test_what_differs_is_an_argument(tmp_path):
     package = check(exported(MODULES["stack"](), tmp_path, *X, dynamo=True), tmp_path, X)
     assert classes(package) == ["Residual", "Model"]
-    assert "Residual(7, negative_slope=0.1)" in source_of(package)
+    assert "Residual(6), Residual(7), Residual(6, negative_slope=0.2)" in source_of(package)
 
 
 def test_activations_return_to_their_sequential(tmp_path):

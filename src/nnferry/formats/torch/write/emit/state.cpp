@@ -170,8 +170,9 @@ bool State::can_hold(const LayerTensor& tensor) const {
 std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, const py::Expr& constructor,
                                      const std::vector<LayerTensor>& tensors) {
   std::string signature = py::print(constructor);
-  // The dynamo exporter merges equal tensors of different layers.
-  if (keeps_keys_ && has_exact_scope(*node.origin)) signature += fmt::format(" {}", fmt::join(node.origin->scope, "."));
+  // The dynamo exporter merges equal tensors of different layers. Recovered modules each have their own layers.
+  if (node.origin->inferred_classes || (keeps_keys_ && has_exact_scope(*node.origin)))
+    signature += fmt::format(" {}", fmt::join(node.origin->scope, "."));
   for (const LayerTensor& entry : tensors) {
     const std::string identity = entry.value != nullptr ? identity_of(*entry.value) : identity_of(*entry.tensor, true);
     signature += fmt::format(" {} {} {}:{}", entry.name, static_cast<int>(entry.layout), identity.size(), identity);

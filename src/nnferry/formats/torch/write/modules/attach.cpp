@@ -25,6 +25,7 @@ std::optional<py::Expr> as_layer(const py::Expr& call) {
                                                                               {"max_pool3d", "MaxPool3d"},
                                                                               {"mish", "Mish"},
                                                                               {"relu", "ReLU"},
+                                                                              {"pad", "ZeroPad2d"},
                                                                               {"pixel_shuffle", "PixelShuffle"},
                                                                               {"relu6", "ReLU6"},
                                                                               {"sigmoid", "Sigmoid"},
@@ -39,6 +40,7 @@ std::optional<py::Expr> as_layer(const py::Expr& call) {
   const bool is_function = owner.kind() == py::Expr::Kind::Name && (owner.text() == "F" || owner.text() == "torch");
   if (!is_method && !(is_function && parts.size() > 1 && parts[1].variable() != nullptr)) return std::nullopt;
   const py::Exprs options(parts.begin() + (is_method ? 1 : 2), parts.end());
+  if (layer->first == "pad" && (options.size() != 1 || options[0].children().size() != 4)) return std::nullopt;
   bool is_constant = true;
   py::tuple(options).walk([&](const py::Expr& part) { is_constant = is_constant && part.variable() == nullptr; });
   return is_constant ? std::optional(py::nn(layer->second, options)) : std::nullopt;
@@ -53,8 +55,16 @@ void restore_plain_layers(Tree& tree) {
     contents[module->parent->id] += contents[module->id];
   for (Unit& unit : tree.units) {
     Module& item = *unit.owner;
-    if (!item.index || contents[item.id] != 1) continue;
-    if (const std::optional<py::Expr> constructor = plain_layer(unit)) tree.add_layer(*constructor, item, unit);
+    const bool is_item = item.index && item.id < contents.size() && contents[item.id] == 1;
+    const std::optional<py::Expr> constructor = is_item || tree.is_inferred ? plain_layer(unit) : std::nullopt;
+    if (constructor && is_item) {
+      tree.add_layer(*constructor, item, unit);
+    } else if (constructor && py::callee_name(*constructor) == "ZeroPad2d" && item.parent != nullptr) {
+      // As a layer, it can be left out of the blocks that do not pad.
+      Module& pad = tree.add_module(item, "pad");
+      pad.is_invented = true;
+      tree.add_layer(*constructor, pad, unit);
+    }
   }
 }
 
@@ -79,10 +89,9 @@ std::optional<py::Expr> plain_layer(const Unit& unit) {
 
 void attach_members(Tree& tree) {
   restore_plain_layers(tree);
-  std::vector<bool> is_attached(tree.modules.size());
   const auto attach = [&](Module* module) {
-    for (; module->parent != nullptr && !is_attached[module->id]; module = module->parent) {
-      is_attached[module->id] = true;
+    for (; module->parent != nullptr && !module->is_attached; module = module->parent) {
+      module->is_attached = true;
       std::vector<Module*>& items = module->parent->items;
       if (module->index) {
         items.resize(std::max(items.size(), *module->index + 1));

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "nnferry/formats/torch/write/modules/tree.h"
+#include "nnferry/formats/torch/write/python/rewrite.h"
 
 namespace nnferry::pytorch::modules {
 namespace {
@@ -18,8 +19,6 @@ std::optional<std::size_t> position_in(const Exprs& variables, const Expr& varia
   const auto found = std::ranges::find(variables, variable.variable(), &Expr::variable);
   return found == variables.end() ? std::nullopt : std::optional(found - variables.begin());
 }
-
-Expr one_or_tuple(const Exprs& items) { return items.size() == 1 ? items[0] : py::tuple(items); }
 
 /// A call of a module with variables, or else any other unit.
 struct Line {
@@ -71,6 +70,11 @@ class Writer {
       std::ranges::stable_sort(module.inputs, {}, [&](const Expr& each) {
         return std::pair(!data.contains(each.variable()), !each.variable()->holds_memory);
       });
+      if (tree_->is_inferred && (module.type == "Neck" || module.type == "Decoder")) {
+        std::ranges::stable_sort(module.inputs, {}, [&](const Expr& each) {
+          return data.contains(each.variable()) ? definitions_.at(each.variable()) : SIZE_MAX;
+        });
+      }
       std::ranges::stable_sort(module.outputs, {}, [&](const Expr& each) { return definitions_.at(each.variable()); });
     }
   }

@@ -20,7 +20,6 @@ py::Exprs arguments_of(const py::Statement& forward) {
 /// Settles which modules there are, what each holds, and what each runs.
 void plan(Tree& tree) {
   follow_names(tree);
-  find_repeats(tree);
   hoist_shared_values(tree);
   place_remaining_members(tree);
   localize_sizes(tree);
@@ -41,11 +40,14 @@ std::map<std::string, std::string> paths_of(const Tree& tree, const std::vector<
 
 }  // namespace
 
-void nest_modules(Program& program, const std::vector<Member>& members, const Facts& facts, const py::Names& names) {
+void nest_modules(Program& program, const std::vector<Member>& members, const Facts& facts, const py::Names& names,
+                  const Strings& output_names) {
   Tree tree(std::move(program.forward.body), arguments_of(program.forward), members, facts);
   plan(tree);
-  const modules::Variables variables(tree);
+  const modules::Variables variables(tree, output_names);
   write_bodies(tree);
+  name_levels(tree);
+  outline_calls(tree);
   roll_loops(tree);
   py::Names locals = py::Names::for_locals();
   for (const CustomFunction& function : program.custom_functions) locals.claim(function.alias);

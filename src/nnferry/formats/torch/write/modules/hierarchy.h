@@ -7,7 +7,8 @@ namespace nnferry::pytorch {
 
 /// Turns a flat program, whose variables have no names yet, into nested classes, and renames its tensors to match.
 /// `names` holds those of the inputs and of the users' functions.
-void nest_modules(Program& program, const std::vector<Member>& members, const Facts& facts, const py::Names& names);
+void nest_modules(Program& program, const std::vector<Member>& members, const Facts& facts, const py::Names& names,
+                  const Strings& output_names);
 
 /// The path that `nest_modules` would give each member, by its name in the flat class.
 std::map<std::string, std::string> member_paths(const Program& program, const std::vector<Member>& members,

@@ -53,6 +53,7 @@ class Paths {
     follow_keys();
     follow_scopes();
     place_members();
+    with_members_ = tree_->modules.size();
     own_units();
     prune();
     fill_gaps();
@@ -66,13 +67,27 @@ class Paths {
     return module;
   }
 
+  /// Once all members have their places, a name that has none may be a later call of a module that has some.
+  Module& called(Module& parent, const std::string& name, const Origin& origin) {
+    const auto first = parent.by_name.find(name.substr(0, name.rfind('_')));
+    const bool is_again = first != parent.by_name.end() && first->second->id < with_members_ &&
+                          !has_exact_scope(origin) && !parent.by_name.contains(name) && is_call_of(name, first->first);
+    return is_again ? *first->second : tree_->child(parent, name);
+  }
+
+  /// Null unless the data flow tells it.
+  Module* region_of(const Origin* origin) {
+    if (origin == nullptr || origin->region.empty()) return nullptr;
+    return *regions_.insert(at(origin->region, origin->region.size())).first;
+  }
+
   Module* resolve(const Origin& origin) {
     if (last_scope_ != nullptr && *last_scope_ == origin.scope) return last_module_;
     std::vector<Module*> around{&tree_->root()};
     std::string prefix;
     for (const std::string& name : origin.scope) {
       const auto alias = aliases_.find(prefix += name + '/');
-      around.push_back(alias != aliases_.end() ? alias->second : &tree_->child(*around.back(), name));
+      around.push_back(alias != aliases_.end() ? alias->second : &called(*around.back(), name, origin));
     }
     for (auto& [length, type] : scope_classes(origin)) {
       if (length < around.size() && around[length]->type.empty()) around[length]->type = std::move(type);
@@ -144,6 +159,12 @@ class Paths {
   /// A layer is called by the module that holds it.
   void own_units() {
     for (Unit& unit : tree_->units) {
+      py::walk(unit.statements, [this](const py::Statement& statement) {
+        const Origin* origin = statement.origins.empty() ? nullptr : statement.origins[0].get();
+        if (is_usable(origin)) tree_->scopes[origin] = resolve(*origin);
+        if (Module* region = is_usable(origin) ? nullptr : region_of(origin)) tree_->scopes[origin] = region;
+        tree_->is_inferred |= origin != nullptr && origin->inferred_classes;
+      });
       Module* scope = is_usable(unit.origin()) ? resolve(*unit.origin()) : nullptr;
       Module* holder = nullptr;
       Module* tensor_holder = nullptr;
@@ -204,6 +225,7 @@ class Paths {
         outer.needs_class = true;
       }
     }
+    for (auto& [origin, module] : tree_->scopes) module = tallies[module->id].heir;
     for (Unit& unit : tree_->units) {
       if (unit.owner == nullptr) continue;
       unit.owner = tallies[unit.owner->id].heir;
@@ -212,7 +234,8 @@ class Paths {
     }
     for (Module& module : tree_->modules) {
       const Tally& own = tallies[module.id];
-      module.is_list = module.parent != nullptr && module.member == nullptr && own.has_members && !own.needs_class;
+      module.is_list = module.parent != nullptr && module.member == nullptr && own.has_members && !own.needs_class &&
+                       !(tree_->is_inferred && !module.type.empty());
     }
   }
 
@@ -270,9 +293,9 @@ class Paths {
     return item;
   }
 
-  /// Units of no known scope go to the module that holds their neighbours. After a list's item they are its end,
-  /// such as a residual sum, while they need no more than it has. After the last item there are only as many as after
-  /// the one before.
+  /// Units of no known scope go to their region, or to the module that holds their neighbours. After a list's item they
+  /// are its end, such as a residual sum, while they need no more than it has. After the last item there are only as
+  /// many as after the one before.
   void infer_owners() {
     std::vector<Unit>& units = tree_->units;
     std::map<const Module*, std::size_t> tails;
@@ -281,6 +304,7 @@ class Paths {
       if (units[i].owner == nullptr || (units[i].is_on_host() && i + 1 < units.size())) continue;
       Module* joint = common_ancestor(before, units[i].owner);
       Module* item = item_around(before, joint);
+      if (regions_.contains(item)) item = nullptr;
       const bool is_last = item != nullptr && item->parent != joint;
       std::size_t most = is_last && tails.contains(item->parent) ? tails[item->parent] : SIZE_MAX;
       std::size_t count = 0;
@@ -294,6 +318,8 @@ class Paths {
         };
         if (!unit.is_on_host() && std::ranges::any_of(unit.reads, is_foreign)) most = 0;
         unit.owner = item != nullptr && count < most ? item : joint;
+        const auto region = tree_->scopes.find(unit.origin());
+        if (region != tree_->scopes.end() && !region->second->contains(joint)) unit.owner = region->second;
         for (const py::Expr& variable : unit.writes) known.insert(variable.variable());
         count += unit.is_on_host() || unit.owner == joint ? 0 : 1;
       }
@@ -306,6 +332,8 @@ class Paths {
   Tree* tree_;
   std::vector<Module*> wanted_;
   std::unordered_map<std::string, Module*> aliases_;
+  std::unordered_set<Module*> regions_;  ///< The data flow shows where these start and end.
+  std::size_t with_members_ = 0;         ///< The modules that hold members come first.
   const Strings* last_scope_ = nullptr;
   Module* last_module_ = nullptr;
 };

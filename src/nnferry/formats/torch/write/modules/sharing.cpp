@@ -90,7 +90,18 @@ std::vector<Module*> joint_users(Tree& tree) {
   for (const Unit& unit : tree.units) {
     // Those that only read the dtype or the device have no origin, and may take any tensor.
     if (unit.origin() == nullptr && unit.is_on_host()) continue;
-    for (const std::size_t member : unit.members) joints[member] = common_ancestor(joints[member], unit.owner);
+    if (unit.members.empty()) continue;
+    py::walk(unit.statements, [&](const py::Statement& statement) {
+      // Inside a branch or a loop, a statement may be that of a module which is called there.
+      const auto scope = statement.origins.empty() || unit.is_assignment()
+                             ? tree.scopes.end()
+                             : tree.scopes.find(statement.origins[0].get());
+      Module* user = scope != tree.scopes.end() && unit.owner->contains(scope->second) ? scope->second : unit.owner;
+      statement.value.walk([&](const py::Expr& part) {
+        if (const std::optional<std::size_t> member = tree.member_at(part))
+          joints[*member] = common_ancestor(joints[*member], user);
+      });
+    });
   }
   return joints;
 }
@@ -157,7 +168,10 @@ void place_remaining_members(Tree& tree) {
     // In a class that may serve several modules, a name must not be that of one of them.
     const Member& member = tree.members[i];
     const bool is_numbered = member.name.substr(0, member.name.find_last_not_of("0123456789")) == member.kind_name;
-    Module& home = tree.add_module(*holder, holder->parent == nullptr && !is_numbered ? member.name : member.kind_name);
+    std::string name = holder->parent == nullptr && !is_numbered ? member.name : member.kind_name;
+    if (tree.is_inferred && member.kind != Member::Kind::Layer)
+      name = member.name.substr(0, member.name.find_last_not_of("0123456789_") + 1);
+    Module& home = tree.add_module(*holder, std::move(name));
     home.is_invented = true;
     tree.place(i, home);
   }

@@ -183,7 +183,9 @@ std::unordered_set<const py::Variable*> Tree::data_variables() const {
   for (const Unit& each : units) {
     const auto has_weights = [&](std::size_t member) { return members[member].holds_weights(); };
     const auto is_data = [&](const py::Expr& variable) { return data.contains(variable.variable()); };
-    if (std::ranges::none_of(each.members, has_weights) && std::ranges::none_of(each.reads, is_data)) continue;
+    const bool is_noise = py::callee_name(each.statements[0].value).starts_with("rand");
+    if (!is_noise && std::ranges::none_of(each.members, has_weights) && std::ranges::none_of(each.reads, is_data))
+      continue;
     for (const py::Expr& variable : each.writes) {
       if (variable.variable()->holds_memory) data.insert(variable.variable());
     }

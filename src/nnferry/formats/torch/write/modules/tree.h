@@ -31,6 +31,7 @@ struct Module {
   bool is_invented = false;          ///< Its name is ours, and gives way to the source's.
   bool is_list = false;              ///< It needs no class: it is a `ModuleList` or a `Sequential`.
   bool is_sequential = false;
+  bool is_attached = false;
   bool has_forward = true;
   std::unordered_map<std::string, Module*> by_name;
 
@@ -75,6 +76,9 @@ struct Tree {
   std::vector<Unit> units;
   std::unordered_map<const py::Variable*, py::Expr> annotations;  ///< Of variables that the steps add.
 
+  std::unordered_map<const Origin*, Module*> scopes;  ///< The module that each statement came from, if that is known.
+  bool is_inferred = false;                           ///< The paths are from the data flow, so no key has to be kept.
+
   [[nodiscard]] Module& root() { return modules.front(); }
   Module& add_module(Module& parent, std::string name);
   /// Finds or adds it.
@@ -94,7 +98,7 @@ struct Tree {
   void survey(Unit& unit) const;
   /// The position of the unit that assigns each variable. The model's inputs have none.
   [[nodiscard]] std::unordered_map<const py::Variable*, std::size_t> definitions() const;
-  /// The variables that depend on a weight: the data, as opposed to masks, positions and sizes.
+  /// The variables that depend on a weight or on noise: the data, as opposed to masks, positions and sizes.
   [[nodiscard]] std::unordered_set<const py::Variable*> data_variables() const;
 
  private:
@@ -108,8 +112,6 @@ std::optional<py::Expr> plain_layer(const Unit& unit);
 
 /// Gives every unit an owner, and a home to each member whose path the file tells.
 void follow_names(Tree& tree);
-/// Makes modules of blocks that repeat, among the units that no name ties down.
-void find_repeats(Tree& tree);
 /// Moves out of a list's item what it computes for the other items too.
 void hoist_shared_values(Tree& tree);
 /// Places the members that have no home yet where they are used. Tensors that others use become variables.
@@ -122,6 +124,8 @@ void arrange(Tree& tree);
 void attach_members(Tree& tree);
 /// Fills `inputs`, `outputs` and `body`.
 void write_bodies(Tree& tree);
+/// Gives its `forward` to a module that is called more than once, or inside a branch or a loop.
+void outline_calls(Tree& tree);
 /// Writes a loop where a body does the same with each item of a list.
 void roll_loops(Tree& tree);
 

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "nnferry/formats/torch/write/emit/dtypes.h"
+#include "nnferry/formats/torch/write/modules/crowding.h"
 #include "nnferry/formats/torch/write/python/rewrite.h"
 #include "nnferry/formats/torch/write/python/tidy.h"
 
@@ -42,6 +43,11 @@ std::string result_of_module(std::string_view attribute) {
                                                                                {"proj", ""},
                                                                                {"self", ""},
                                                                                {"o", ""},
+                                                                               {"stem", ""},
+                                                                               {"reduce", ""},
+                                                                               {"expand", ""},
+                                                                               {"project", ""},
+                                                                               {"stages", ""},
                                                                                {"downsample", "shortcut"}};
   std::string name;
   for (const char c : attribute) name += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
@@ -92,7 +98,7 @@ py::Variable* viewed(const Expr& expr) {
   return part->variable();
 }
 
-/// Names the operands of attention, and what only they are made from.
+/// Names the operands of attention and of suppression, and what only they are made from.
 void name_operands(const py::Block& body) {
   std::unordered_set<const py::Variable*> named;
   const auto suggest = [&](py::Variable* variable, const std::string& hint) {
@@ -104,6 +110,10 @@ void name_operands(const py::Block& body) {
     if (named.contains(statement->target.variable()))
       suggest(viewed(statement->value), statement->target.variable()->hint);
     statement->value.walk([&](const Expr& part) {
+      if (py::callee_name(part) == "non_max_suppression" && part.children().size() > 2) {
+        suggest(viewed(part.children()[1]), "boxes");
+        suggest(viewed(part.children()[2]), "scores");
+      }
       // A module or a user's function may have this name too, and fewer arguments.
       if (py::callee_name(part) != "scaled_dot_product_attention" || part.children().size() < 4) return;
       for (std::size_t slot = 0; const char* hint : {"query", "key", "value"})
@@ -156,7 +166,18 @@ Expr result_annotation(const py::Exprs& results) {
   return py::name("tuple")[py::tuple(is_uniform ? py::Exprs{results[0], py::ellipsis()} : results)];
 }
 
-Variables::Variables(const Tree& tree) : tree_(&tree) {
+void name_levels(Tree& tree) {
+  for (const Module& module : tree.modules) {
+    if (!tree.is_inferred || module.outputs.size() < 2 || (module.type != "Backbone" && module.type != "Neck"))
+      continue;
+    for (int number = 0; const Expr& output : module.outputs) {
+      if (output.variable()->holds_memory)
+        output.variable()->hint = (module.type == "Neck" ? "level" : "features") + std::to_string(++number);
+    }
+  }
+}
+
+Variables::Variables(const Tree& tree, Strings output_names) : tree_(&tree), output_names_(std::move(output_names)) {
   const std::unordered_set<const py::Variable*> data = tree.data_variables();
   for (const Unit& unit : tree.units) {
     const py::Statement& statement = unit.statements[0];
@@ -170,6 +191,11 @@ Variables::Variables(const Tree& tree) : tree_(&tree) {
       const bool is_mask = source.variable() != nullptr && source.text().find("mask") != std::string::npos;
       return is_mask ? std::string("mask") : role(source);
     });
+    const auto is_mask = [&](const Expr& each) { return role(each) == "mask"; };
+    const Type* type = tree.facts->of(statement.target).type;
+    if ((type != nullptr && type->dtype == DType::Bool) ||
+        (!unit.reads.empty() && std::ranges::all_of(unit.reads, is_mask)))
+      hint = "mask";
     if (!hint.empty() && hint != "context") roles_[target] = std::move(hint);
   }
 }
@@ -218,6 +244,8 @@ py::Statement Variables::forward(const Module& module, py::Block body, py::Names
   py::inline_temporaries(body);
   name_operands(body);
   suggest_names(body);
+  if (is_root) name_outputs(body, output_names_);
+  name_crowded_variables(body, is_root ? py::Exprs{} : parameters);
   py::name_variables(body, names, is_root ? py::Exprs{} : parameters);
   method.body = std::move(body);
 

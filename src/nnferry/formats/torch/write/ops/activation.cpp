@@ -27,9 +27,10 @@ void convert_gelu(Op& op) {
 void convert_hard_sigmoid(Op& op) {
   const double alpha = op.real("alpha", 0.2F);
   const double beta = op.real("beta", 0.5F);
-  const bool is_native = alpha == 1.0F / 6 && beta == 0.5;
-  op.result(is_native ? functional("hardsigmoid", {op.input()})
-                      : ((op.input() * py::float32(alpha)) + py::float32(beta)).method("clamp", {0, 1}));
+  if (beta != 0.5) return op.result(((op.input() * py::float32(alpha)) + py::float32(beta)).method("clamp", {0, 1}));
+  // Paddle's sixth is 0.1666667, which differs only by rounding.
+  const bool is_native = alpha == 1.0F / 6 || alpha == 0.1666667F;
+  op.result(functional("hardsigmoid", {is_native ? op.input() : py::float32(6 * alpha) * op.input()}));
 }
 
 void convert_selu(Op& op) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "nnferry/formats/torch/write/emit/op.h"
+#include "nnferry/graph/questions.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -105,6 +106,8 @@ auto extreme(std::string_view function, std::string_view bound) {
 }
 
 void convert_clip(Op& op) {
+  if (is_trainable(op.dtype()) && constant_number(op.node().input(1)) == 0 && constant_number(op.node().input(2)) == 6)
+    return op.result(functional("relu6", {op.input()}));
   const auto is_number = [&](std::size_t slot) { return !op.has(slot) || op.number(slot); };
   const bool takes_numbers = is_number(1) && is_number(2);
   const auto bound = [&](std::string_view name, std::size_t slot) {

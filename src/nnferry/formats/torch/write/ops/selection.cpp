@@ -5,6 +5,7 @@
 #include "nnferry/formats/torch/write/emit/op.h"
 #include "nnferry/formats/torch/write/emit/state.h"
 #include "nnferry/formats/torch/write/ops/shared/indexing.h"
+#include "nnferry/graph/limits.h"
 #include "nnferry/passes/idioms/facts.h"
 
 namespace nnferry::pytorch {
@@ -12,11 +13,13 @@ namespace {
 
 using enum Elements;
 
-/// The axis in the form that makes the shortest subscript.
-std::int64_t short_axis(const Op& op, std::int64_t axis) {
+/// The axis in the form that makes the shortest subscript, if that also has `others`.
+std::int64_t short_axis(const Op& op, std::int64_t axis, const Ints& others = {}) {
   if (!op.rank()) return axis;
   axis = normalize_axis(axis, op.known_rank());
-  return axis >= 2 && axis == op.known_rank() - 1 ? -1 : axis;
+  const bool follows = std::ranges::any_of(
+      others, [&](std::int64_t other) { return normalize_axis(other, op.known_rank()) == axis - 1; });
+  return axis >= 2 && axis == op.known_rank() - 1 && !follows ? -1 : axis;
 }
 
 /// `start:end:step` along `axis`, for a positive step. Empty if that takes the whole axis.
@@ -41,12 +44,26 @@ void convert_index(Op& op) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::optional<Expr> index =
         steps[i] == 0 ? starts[i] : slice_along(op, axes[i], starts[i], ends[i], steps[i]);
-    if (index) indices[short_axis(op, axes[i])] = *index;
+    if (index) indices[short_axis(op, axes[i], axes)] = *index;
   }
   op.result(subscript(op.input(), indices));
 }
 
+/// The axes, if it only reverses them whole.
+std::optional<Ints> reversed_axes(const Op& op) {
+  const auto all_are = [&](std::size_t slot, const auto& test) {
+    const std::optional<Ints> numbers = op.constant_ints(slot);
+    return numbers && !numbers->empty() && std::ranges::all_of(*numbers, test);
+  };
+  const bool reverses = all_are(4, [](std::int64_t step) { return step == -1; }) &&
+                        all_are(1, [](std::int64_t start) { return start == -1 || start >= limits::kAxis - 1; }) &&
+                        all_are(2, [](std::int64_t end) { return end <= -limits::kAxis; });
+  return reverses && is_trainable(op.dtype()) ? slice_axes(op.node()) : std::nullopt;
+}
+
 void convert_slice(Op& op) {
+  if (const std::optional<Ints> reversed = reversed_axes(op))
+    return op.result(op.input().method("flip", py::literals(*reversed)));
   const std::optional<Ints> axes = slice_axes(op.node());
   const std::optional<Ints> steps = op.has(4) || !axes ? op.constant_ints(4) : Ints(axes->size(), 1);
   // PyTorch's slices cannot go backwards.
@@ -61,7 +78,7 @@ void convert_slice(Op& op) {
   std::map<std::int64_t, Expr> indices;
   for (std::size_t i = 0; i < axes->size(); ++i) {
     if (const std::optional<Expr> index = slice_along(op, (*axes)[i], (*starts)[i], (*ends)[i], (*steps)[i]))
-      indices[short_axis(op, (*axes)[i])] = *index;
+      indices[short_axis(op, (*axes)[i], *axes)] = *index;
   }
   op.result(subscript(op.input(), indices));
 }

@@ -203,4 +203,12 @@ void name_packed_weights(Model& model) {
   }
 }
 
+void restore_keys(Graph& graph) {
+  for_each_graph(graph, [](Graph& each) {
+    for (Value& value : each.values()) {
+      if (value.constant) value.name = without_optimizer_marks(value.name);
+    }
+  });
+}
+
 }  // namespace nnferry::pytorch

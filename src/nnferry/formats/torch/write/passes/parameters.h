@@ -22,4 +22,7 @@ void tie_copied_tables(Graph& graph);
 /// Names a linear layer's transposed weight after its bias, and turns it back, where a module holds the two itself.
 void name_packed_weights(Model& model);
 
+/// Gives back their keys to the weights that an optimiser renamed.
+void restore_keys(Graph& graph);
+
 }  // namespace nnferry::pytorch

@@ -14,9 +14,10 @@ constexpr std::string_view kKeywords =
 
 /// Modules, built-ins, and the letters that linters find ambiguous.
 constexpr std::string_view kGlobals =
-    "Any F Image Model Path Tensor ValueError ctypes io itertools load math nn np ops re save self storage torch "
+    "Any Callable F Image Model Path Tensor ValueError ctypes io itertools load math nn np ops re save self storage "
+    "torch "
     "abs all any bool dict enumerate float int isinstance len list max min object print range reversed round slice "
-    "sorted str sum super tuple zip I O l";
+    "sorted str sum super tuple type zip I O l";
 
 constexpr std::string_view kModuleAttributes =
     "T_destination add_module apply bfloat16 buffers call_super_init children code compile cpu cuda double "

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
+#include "nnferry/formats/torch/write/python/rewrite.h"
 #include "nnferry/formats/torch/write/python/tidy.h"
 
 namespace nnferry::py {
@@ -14,6 +16,18 @@ using Kind = Statement::Kind;
 /// A dead value may stay for so many statements if its name is then taken, and for so many if the block then ends.
 constexpr std::size_t kGrace = 2;
 constexpr std::size_t kLastStatements = 4;
+/// So many dead values are deleted in any case.
+constexpr std::size_t kMostStale = 8;
+
+bool needs_room(const Statement& statement) {
+  bool found = !statement.body.empty() || !statement.otherwise.empty();
+  statement.value.walk([&](const Expr& part) {
+    const bool is_call = part.kind() == Expr::Kind::Call;
+    found = found || (is_call && member_name(part.children()[0])) ||
+            (part.kind() == Expr::Kind::Binary && part.text() == "@");
+  });
+  return found;
+}
 
 bool binds(const Statement& statement, const std::string& identifier) {
   bool found = false;
@@ -77,10 +91,10 @@ class Namer {
   }
 
   std::string new_name(const std::string& hint) {
-    for (const char* letter : {"x", "y", "z", "u", "v", "w"}) {
+    for (const char* letter : {"x", "y", "z"}) {
       if (hint.empty() && !names_->is_taken(letter)) return names_->fresh(letter, letter);
     }
-    return names_->fresh(hint, "x");
+    return names_->fresh(hint, "value");
   }
 
   void take_name(Variable& variable, Slots& just_freed) {
@@ -124,26 +138,30 @@ class Namer {
     add_deletions(block);
   }
 
+  /// Dead values are deleted before the next layer runs, or the next branch or loop, unless their names are soon taken.
   void add_deletions(Block& block) const {
     Block result;
     result.reserve(block.size());
+    Exprs stale;
     for (std::size_t i = 0; i < block.size(); ++i) {
-      Exprs stale;
-      for (const Expr& each : dying_at(block[i])) {
-        const auto is_rebound = [&](const Statement& next) { return binds(next, each.text()); };
+      if (!stale.empty() && (needs_room(block[i]) || stale.size() >= kMostStale)) {
         const auto soon = block.begin() + static_cast<std::ptrdiff_t>(i);
-        // The caller keeps an argument alive in any case.
-        const bool is_own = each.variable()->holds_memory && lives_.at(each.variable()).start > 0;
-        if (is_own && i + kLastStatements < block.size() && std::none_of(soon, soon + kGrace + 1, is_rebound)) {
-          stale.push_back(each);
-        }
+        std::erase_if(stale, [&](const Expr& each) {
+          return i + kLastStatements > block.size() ||
+                 std::any_of(soon, soon + kGrace, [&](const Statement& next) { return binds(next, each.text()); });
+        });
+        if (!stale.empty()) result.push_back({Kind::Delete, {}, tuple(std::exchange(stale, {}))});
       }
       const Statement& statement = block[i];
+      for (const Expr& each : dying_at(statement)) {
+        // The caller keeps an argument alive in any case.
+        if (each.variable()->holds_memory && lives_.at(each.variable()).start > 0) stale.push_back(each);
+      }
+      std::erase_if(stale, [&](const Expr& each) { return binds(statement, each.text()); });
       const bool does_nothing = statement.kind == Kind::Assign && statement.value.variable() != nullptr &&
                                 statement.target.variable() != nullptr &&
                                 statement.target.text() == statement.value.text();
       if (!does_nothing) result.push_back(std::move(block[i]));
-      if (!stale.empty()) result.push_back({Kind::Delete, {}, tuple(std::move(stale))});
     }
     block = std::move(result);
   }

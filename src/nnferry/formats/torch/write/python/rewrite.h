@@ -27,4 +27,6 @@ std::optional<std::string_view> member_name(const Expr& expr);
 /// The name of the function, class or method that `call` calls. Empty if it is no call.
 std::string_view callee_name(const Expr& call);
 
+inline Expr one_or_tuple(const Exprs& items) { return items.size() == 1 ? items[0] : tuple(items); }
+
 }  // namespace nnferry::py

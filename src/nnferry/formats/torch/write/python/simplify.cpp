@@ -70,6 +70,39 @@ Size measure(const Expr& expr, const Variable* variable) {
   return size;
 }
 
+/// Like `self.norm(self.conv(x))`. An activation ends such a line.
+bool is_nest_of_layers(const Expr& expr) {
+  if (expr.kind() != Expr::Kind::Call || expr.children().size() != 2) return false;
+  const std::optional<std::string_view> layer = member_name(expr.children()[0]);
+  return layer && !layer->starts_with("act") &&
+         (expr.children()[1].variable() != nullptr || is_nest_of_layers(expr.children()[1]));
+}
+
+/// Whether the variable is the first thing that a layer takes, or no layer is called.
+bool goes_on_with(const Expr& expr, const Variable* variable) {
+  bool is_plain = true;
+  expr.walk([&](const Expr& part) {
+    if (part.kind() == Expr::Kind::Call && member_name(part.children()[0]))
+      is_plain = is_plain && part.children().size() > 1 && part.children()[1].variable() == variable;
+  });
+  return is_plain;
+}
+
+/// Writes `a if c else b` where both branches only assign one variable.
+void shorten_branches(Statement& statement) {
+  constexpr std::size_t kWidest = 50;
+  if (statement.kind != Kind::If || statement.body.size() != 1 || statement.otherwise.size() != 1) return;
+  const Statement& yes = statement.body[0];
+  const Statement& no = statement.otherwise[0];
+  Variable* target = yes.target.variable();
+  if (yes.kind != Kind::Assign || no.kind != Kind::Assign || target == nullptr || no.target.variable() != target)
+    return;
+  const Expr value = if_else(statement.value, yes.value, no.value);
+  if (measure(value, nullptr).width > kWidest) return;
+  // It keeps both its writes, so that it stays on its own line.
+  statement = {.kind = Kind::Assign, .target = yes.target, .value = value, .origins = std::move(statement.origins)};
+}
+
 bool can_merge(const Statement& earlier, const Statement& later) {
   constexpr std::size_t kWidest = 70;
   const Variable* variable = earlier.target.variable();
@@ -78,7 +111,9 @@ bool can_merge(const Statement& earlier, const Statement& later) {
   if (later.value.variable() == variable) return true;
   const Size outer = measure(later.value, variable);
   const Size inner = measure(earlier.value, nullptr);
-  return outer.reads && outer.width + inner.width <= kWidest && outer.layer_calls + inner.layer_calls <= 1;
+  if (!outer.reads || outer.width + inner.width > kWidest) return false;
+  return outer.layer_calls + inner.layer_calls <= 1 ||
+         (is_nest_of_layers(earlier.value) && goes_on_with(later.value, variable));
 }
 
 }  // namespace
@@ -97,6 +132,7 @@ void inline_temporaries(Block& body) {
   for (Statement& statement : body) {
     inline_temporaries(statement.body);
     inline_temporaries(statement.otherwise);
+    shorten_branches(statement);
     for (; !merged.empty() && can_merge(merged.back(), statement); merged.pop_back()) {
       const Statement& earlier = merged.back();
       statement.value = rewritten(statement.value, [&](const Expr& part) {

@@ -15,7 +15,8 @@ void remove_unused(Block& body);
 void inline_temporaries(Block& body);
 
 /// Names the variables. A name is used again once its value is dead, which frees that value; where that would not
-/// happen soon, a `del` is added. `parameters` are variables that have their values from the start.
+/// happen before the next layer runs, a `del` is added. `parameters` are variables that have their values from the
+/// start.
 void name_variables(Block& body, Names& names, const Exprs& parameters = {});
 
 /// Python compiles at most 20 loops inside each other. This moves deeper ones into inner functions. Needs the names.

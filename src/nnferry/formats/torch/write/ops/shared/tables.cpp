@@ -1,5 +1,7 @@
 #include "nnferry/formats/torch/write/ops/shared/tables.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -51,6 +53,12 @@ Tensor strings_or_ints(Op& op, std::string_view strings, std::string_view ints) 
 }
 
 Expr string_literals(const Strings& values) {
+  constexpr std::size_t kMostListed = 8;
+  const auto is_word = [](const std::string& text) {
+    return !text.empty() && std::ranges::all_of(text, [](char letter) { return letter > ' ' && letter <= '~'; });
+  };
+  if (values.size() > kMostListed && std::ranges::all_of(values, is_word))
+    return py::str(fmt::format("{}", fmt::join(values, " "))).method("split");
   Exprs items;
   for (const std::string& value : values) items.push_back(py::str(value));
   return py::list(std::move(items));

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "nnferry/graph/model.h"
+
+namespace nnferry {
+
+/// Tells each node's module from the data flow, as far as the file does not. Needs a normalized graph, and leaves one.
+///
+/// Nodes that have scopes stay as they are. If only the weights have keys, a node gets a `region`. Otherwise each node
+/// gets a path with its classes, the nodes are sorted so that each module's stand together, and the constants are
+/// renamed after their use. Only then is the result true.
+bool recover_modules(Model& model);
+
+}  // namespace nnferry
