@@ -67,7 +67,6 @@ def main() -> int:
         )
     recall = sum(each.found for each in scores) / sum(each.blocks for each in scores)
     precision = sum(each.true for each in scores) / sum(each.classes for each in scores)
-    print("means",sum(e.found/e.blocks for e in scores if e.blocks)/sum(1 for e in scores if e.blocks), sum(e.true/e.classes for e in scores if e.classes)/sum(1 for e in scores if e.classes))
     print(f"{len(scores)} networks: recall {recall:.1%}, precision {precision:.1%}")
     return 0 if recall >= 0.8 and precision >= 0.85 else 1
 

@@ -23,9 +23,13 @@ _SIZES = {"candy_coreml": "inputImage:1,3,48,48", "mtcnn-det2": "data:2,3,24,24"
 each_model = pytest.mark.parametrize("path", _PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 
 
+def sizes_of(path):
+    return {"inputs": [_SIZES[path.stem]]} if path.stem in _SIZES else {}
+
+
 def converted(path, folder):
     """The package and its inputs."""
-    sizes = {"inputs": [_SIZES[path.stem]]} if path.stem in _SIZES else {}
+    sizes = sizes_of(path)
     package, outline = convert(path, folder, **sizes), read_outline(path, **sizes)
     names = [each.name for each in outline.inputs]
     side = TorchSide(Path(package.__file__).parent, names, outline.outputs, None)

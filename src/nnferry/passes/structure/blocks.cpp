@@ -23,8 +23,8 @@ namespace {
 constexpr std::string_view kUnits = "cpdulCPDUL";
 
 constexpr auto kFirstBlocks = std::to_array<Motif>({
-    {"[lp][mtxsqn]*w[mtxsqa]*[lpLP]", 'A', "Attention", "qkv proj"},
-    {"[Ww][mtxsqan]*[lpLP]", 'A', "Attention", "- proj"},
+    {"[lp][mtxsqn]*w[mtxsqa]*[lpLP]", 'A', "", "qkv proj"},
+    {"[Ww][mtxsqan]*[lpLP]", 'A'},
     {"[pPcC]Hm?", 'B', "GhostConv", "primary"},
 });
 
@@ -127,10 +127,22 @@ class Blocks {
   void run(Parts& parts) {
     std::vector<Chain> chains = prepare(std::move(parts));
     for (Chain& chain : chains) find_motifs(chain.parts, false);
+    find_double_convolutions(chains);
     parts = from_chains(std::move(chains));
   }
 
  private:
+  /// Where many chains have nothing else, as in a U-Net, two convolutions in a row are a block.
+  static void find_double_convolutions(std::vector<Chain>& chains) {
+    constexpr int kFewest = 4;
+    constexpr std::array kDouble{Motif{"CC", 'B', "DoubleConv"}};
+    const auto is_double = [](const Chain& chain) { return without(chain.word(), "oiuUpPmxsaf") == "CC"; };
+    if (std::ranges::count_if(chains, is_double) < kFewest) return;
+    for (Chain& chain : chains) {
+      if (is_double(chain)) apply_motifs(kDouble, chain.parts);
+    }
+  }
+
   /// The chains, with every region in them looked at, and every layer in its unit.
   std::vector<Chain> prepare(Parts parts) {
     for (Part& part : parts) {
@@ -167,10 +179,8 @@ class Blocks {
 
   void find_motifs(Parts& chain, bool is_residual) {
     close_residuals(chain);
-    apply_motifs(kFirstBlocks, chain, [](Part& whole) {
-      if (whole.parts[0].letter == 'w') whole.parts.back().name = "proj";
-      if (whole.letter == 'B') dissolve_region(whole.parts[1]);
-    });
+    apply_motifs(kFirstBlocks, chain,
+                 [](Part& whole) { whole.letter == 'A' ? finish_attention(whole) : dissolve_region(whole.parts[1]); });
     if (is_residual) apply_motifs(kInsideResiduals, chain);
     apply_motifs(kBlocks, chain, finish_block);
     std::vector<Motif> known;
@@ -180,6 +190,20 @@ class Blocks {
     std::ranges::stable_sort(known, std::greater(), [](const Motif& each) { return each.pattern.size(); });
     apply_motifs(known, chain);
     find_repeats(chain);
+  }
+
+  static void finish_attention(Part& whole) {
+    whole.parts.back().name = "proj";
+    // Its keys and values come from elsewhere.
+    const auto core = std::ranges::find(whole.parts, 'w', &Part::letter);
+    const bool crosses = core != whole.parts.begin() && core != whole.parts.end() && core->contents.kernels > 0;
+    if (crosses) {
+      whole.parts[0].name = "query";
+      name_kernels(*core, {"key", "value"});
+      name_kernels(*core, {"key_value"});
+    }
+    whole.name = crosses ? "cross_attention" : "";
+    make_class(whole, crosses ? "CrossAttention" : "Attention");
   }
 
   static void finish_block(Part& whole) {
@@ -231,7 +255,8 @@ class Blocks {
       for (std::size_t j = i; j < std::min(i + 6, chain.size()); ++j) word += chain[j].letter;
       const bool starts_with_norm = first_of(chain[i]).letter == 'n';
       std::size_t length = has_preactivation_ ? match("naR", word) : 0;
-      if (length == 0 && !starts_with_norm) length = std::max(match("[RTVF]q*aq*", word), match("[RTVF]q*n", word));
+      if (length == 0 && !starts_with_norm) length = match("[RTVF]q*aq*", word);
+      if (length == 0 && !chain[i].holds_any("n")) length = match("[RTVF]q*n", word);
       if (length == 0) {
         result.push_back(std::move(chain[i++]));
         continue;

@@ -75,17 +75,25 @@ const Place* common_class(const Place* a, const Place* b) {
   return b;
 }
 
+bool is_called_again(const Place* place) {
+  return place != nullptr && (place->is_again || is_called_again(place->parent));
+}
+
 /// What makes a size, a mask or a weight goes to the innermost module that holds all its users.
 void place_side_nodes(Graph& graph, const Place* around, Plan& plan) {
   for (Node* node = graph.last(); node != nullptr; node = node->previous()) {
     const Place*& place = plan.of_nodes[node];
     const Place* joint = nullptr;
+    bool serves_calls = false;
     for (const Value* output : place == nullptr ? node->outputs() : Values()) {
       for (const Use& use : output != nullptr ? output->uses() : std::vector<Use>()) {
         const auto user = plan.of_nodes.find(use.node);
+        serves_calls |= user != plan.of_nodes.end() && is_called_again(user->second);
         joint = common_class(joint, user != plan.of_nodes.end() && user->second != nullptr ? user->second : around);
       }
     }
+    // What all calls of a module need comes before the first.
+    if (serves_calls && !is_called_again(joint)) plan.first.push_back(node);
     if (place == nullptr) place = joint != nullptr ? joint : around;
     for (Graph* inner : node->subgraphs()) place_side_nodes(*inner, common_class(nullptr, place), plan);
   }
@@ -143,7 +151,8 @@ bool can_wait(const Node& node, const Plan& plan) {
   return std::ranges::none_of(node.inputs(), [&](const Value* input) {
     if (input == nullptr || input->producer() == nullptr) return input != nullptr && input->is_weight;
     // What follows a layer stays with it.
-    return input->uses().size() == 1 && plan.of_nodes.at(input->producer()) != place->second;
+    const Place* source = plan.of_nodes.at(input->producer());
+    return input->uses().size() == 1 && source != place->second && common_class(source, place->second) == place->second;
   });
 }
 
@@ -236,6 +245,7 @@ void invent_paths(Graph& graph) {
   name_side_embeddings(graph, plan);
   wrap_expansions(graph, plan);
   std::erase_if(plan.order, [&](const Node* node) { return can_wait(*node, plan); });
+  plan.order.insert(plan.order.begin(), plan.first.rbegin(), plan.first.rend());
   for_each_node(graph, [&](Node& node) { plan.order.push_back(&node); });
   std::unordered_set<const Node*> moved;
   for (Node* node : plan.order) move_with_needs(*node, moved);

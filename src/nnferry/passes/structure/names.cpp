@@ -34,6 +34,7 @@ std::string default_name(const Part& part) {
   const auto found = kByLetter.find(is_unit(part) ? static_cast<char>(part.letter | ' ') : part.letter);
   if (found != kByLetter.end()) return std::string(found->second);
   if (part.type == "PyramidPooling") return "pooling";
+  if (part.type.ends_with("erLayer")) return "layer";
   return part.letter == 'Z' ? "conv" : part.is_any("RBKSNJTVF") ? "block" : snake_case(part.type);
 }
 
@@ -141,7 +142,13 @@ class Namer {
     return plan_.places.emplace_back(Place{&parent, parent.depth + 1, std::move(name)});
   }
 
-  /// A module that its holder calls again has the place of its first call. Another holder gets a copy with tied
+  Place& call_again(const Place& first) {
+    Place& again = add_place(*first.parent, first.name);
+    again.is_again = true;
+    return again;
+  }
+
+  /// A module that its holder calls again has the name of its first call. Another holder gets a copy with tied
   /// weights.
   Place** first_call(const Part& part, const Place& holder) {
     return part.contents.weights == 0 ? nullptr : &calls_[{&holder, part.contents.weights, part.contents.form}];
@@ -184,7 +191,7 @@ class Namer {
                                : add_unique(counts[slot.name] > 1 ? slot.name + std::to_string(count) : slot.name);
         if (first != nullptr) *first = slot.place;
       }
-      places[slot.part] = first != nullptr ? *first : slot.place;
+      places[slot.part] = slot.place != nullptr ? slot.place : &call_again(**first);
     }
     place_contents(whole, place, places, add_unique);
   }
@@ -236,7 +243,7 @@ class Namer {
     for (Part* item : members_of(part)) {
       Place** first = first_call(*item, place);
       const bool is_again = first != nullptr && *first != nullptr;
-      Place& own = is_again ? **first : add_place(place, std::to_string(count++));
+      Place& own = is_again ? call_again(**first) : add_place(place, std::to_string(count++));
       if (first != nullptr && !is_again) *first = &own;
       enter(*item, own);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <unordered_map>
 
 #include "nnferry/passes/structure/steps.h"
 
@@ -101,6 +102,12 @@ class Sections {
       std::uint64_t form = 0;
       int kernels = 0;
       bool is_strided = false;
+      bool is_shared = false;  ///< It has a layer whose weights are used elsewhere too.
+    };
+    std::unordered_map<std::uint64_t, int> uses;
+    for (const Part& part : parts_) ++uses[part.contents.weights];
+    const auto is_shared = [&](int i) {
+      return parts_[i].contents.weights != 0 && uses[parts_[i].contents.weights] > 1;
     };
     std::vector<int> escapes = depths;  // The least depth that dominates every layer after its subtree.
     std::vector<Subtree> subtrees(parts_.size() + 1);
@@ -112,12 +119,13 @@ class Sections {
       }
       const Subtree own{mix(subtrees[i].form, parts_[i].contents.form),
                         subtrees[i].kernels + parts_[i].contents.kernels,
-                        subtrees[i].is_strided || parts_[i].contents.is_strided};
+                        subtrees[i].is_strided || parts_[i].contents.is_strided, subtrees[i].is_shared || is_shared(i)};
       const auto add = [&](Subtree& sum) {
-        sum = {sum.form + own.form, sum.kernels + own.kernels, sum.is_strided || own.is_strided};
+        sum = {sum.form + own.form, sum.kernels + own.kernels, sum.is_strided || own.is_strided,
+               sum.is_shared || own.is_shared};
       };
       // Where the resolution falls again, the trunk goes on.
-      is_terminal[i] = escapes[i] >= depths[i] && own.kernels > 0 && !own.is_strided;
+      is_terminal[i] = escapes[i] >= depths[i] && own.kernels > 0 && !own.is_strided && own.is_shared == is_shared(i);
       add(subtrees[dominators[i]]);
       if (is_terminal[i]) add(heads[dominators[i]]);
       escapes[dominators[i]] = std::min(escapes[dominators[i]], escapes[i]);
@@ -125,16 +133,20 @@ class Sections {
     std::map<std::uint64_t, int> counts;
     for (int i = 0; i < size(); ++i) counts[heads[i].form] += heads[i].kernels > 1 ? 1 : 0;
     std::vector<int> starts(parts_.size() + 1, kNone);
+    std::vector<bool> is_again(parts_.size());
     for (int i = 0; i < size(); ++i) {
       const int above = dominators[i];
       if (above != size() && sections_[above] != kNone && kinds_[sections_[above]].type == "Head") {
-        sections_[i] = sections_[above];
+        // What follows the layers of a head that is called again may differ in its sizes.
+        is_again[i] = is_again[above];
+        if (!is_again[i] || leads_to_layer_[i]) sections_[i] = sections_[above];
       } else if (above != size() && is_terminal[i] && counts[heads[above].form] > 1) {
         if (starts[above] == kNone) {
           starts[above] = static_cast<int>(kinds_.size());
           kinds_.push_back({"Head", "head"});
         }
         sections_[i] = starts[above];
+        is_again[i] = heads[above].is_shared;
       }
     }
   }

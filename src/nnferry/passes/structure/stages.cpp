@@ -122,7 +122,14 @@ void stage_chain(Parts& chain, bool is_first, bool has_sequentials) {
     const bool has_stem = is_first && sum_of(out, &Part::Contents::kernels) == 0;
     if (has_stem) list_loose(chain, first, begin, "stem", out);
     if (!has_stem) begin = first;
-    out.push_back(end - begin == 1 ? std::move(chain[begin]) : stages_of(chain, begin, end));
+    const auto is_first_again = [&](const Part& part) {
+      return part.contents.weights == chain[begin].contents.weights;
+    };
+    if (std::ranges::all_of(std::span(chain).subspan(begin, end - begin), is_first_again)) {
+      move_out(chain, begin, end, out);
+    } else {
+      out.push_back(stages_of(chain, begin, end));
+    }
     list_loose(chain, end, last, "", out);
   });
 }

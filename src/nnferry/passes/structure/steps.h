@@ -41,13 +41,15 @@ struct Place {
   const Place* parent = nullptr;
   std::size_t depth = 0;
   std::string name;
-  std::string type;  ///< Set for a class.
+  std::string type;       ///< Set for a class.
+  bool is_again = false;  ///< It is a later call of its namesake.
 };
 
 struct Plan {
   std::deque<Place> places{1};  ///< The model is the first.
   std::unordered_map<const Node*, const Place*> of_nodes;
   std::vector<Node*> order;
+  std::vector<Node*> first;  ///< To run before those, from the last on.
   std::map<std::pair<const Place*, std::string>, int> side_names;
   std::unordered_map<const Value*, std::string> tensors;  ///< What to call the constants.
 };

@@ -1,9 +1,11 @@
 // Settles which modules the result has, and what they are called.
 
 #include <algorithm>
+#include <set>
 
 #include "nnferry/formats/torch/write/modules/tree.h"
 #include "nnferry/formats/torch/write/python/names.h"
+#include "nnferry/formats/torch/write/python/printer.h"
 #include "nnferry/formats/torch/write/python/rewrite.h"
 
 namespace nnferry::pytorch::modules {
@@ -46,28 +48,6 @@ std::optional<py::Expr> as_layer(const py::Expr& call) {
   return is_constant ? std::optional(py::nn(layer->second, options)) : std::nullopt;
 }
 
-/// An item of a list that only applies an activation or a pooling is the layer of `torch.nn` that it once was.
-void restore_plain_layers(Tree& tree) {
-  std::vector<std::size_t> contents(tree.modules.size());
-  for (const Unit& unit : tree.units) ++contents[unit.owner->id];
-  for (const Module* home : tree.homes) ++contents[home->id];
-  for (auto module = tree.modules.rbegin(); module->parent != nullptr; ++module)
-    contents[module->parent->id] += contents[module->id];
-  for (Unit& unit : tree.units) {
-    Module& item = *unit.owner;
-    const bool is_item = item.index && item.id < contents.size() && contents[item.id] == 1;
-    const std::optional<py::Expr> constructor = is_item || tree.is_inferred ? plain_layer(unit) : std::nullopt;
-    if (constructor && is_item) {
-      tree.add_layer(*constructor, item, unit);
-    } else if (constructor && py::callee_name(*constructor) == "ZeroPad2d" && item.parent != nullptr) {
-      // As a layer, it can be left out of the blocks that do not pad.
-      Module& pad = tree.add_module(item, "pad");
-      pad.is_invented = true;
-      tree.add_layer(*constructor, pad, unit);
-    }
-  }
-}
-
 void name_children(Module& module) {
   py::Names names = py::Names::for_attributes();
   if (!module.items.empty()) {
@@ -87,8 +67,36 @@ std::optional<py::Expr> plain_layer(const Unit& unit) {
   return is_plain ? as_layer(unit.statements[0].value) : std::nullopt;
 }
 
+void restore_plain_layers(Tree& tree) {
+  std::vector<std::size_t> contents(tree.modules.size());
+  for (const Unit& unit : tree.units) ++contents[unit.owner->id];
+  for (const Module* home : tree.homes) ++contents[home->id];
+  for (auto module = tree.modules.rbegin(); module->parent != nullptr; ++module)
+    contents[module->parent->id] += contents[module->id];
+  // An item that is called again has a unit for each call.
+  std::unordered_map<const Module*, std::multiset<std::string>> calls;
+  for (const Unit& unit : tree.units) {
+    if (const std::optional<py::Expr> layer = unit.owner->index ? plain_layer(unit) : std::nullopt)
+      calls[unit.owner].insert(py::print(*layer));
+  }
+  for (Unit& unit : tree.units) {
+    Module& item = *unit.owner;
+    const auto own = calls.find(&item);
+    const bool is_item = own != calls.end() && own->second.count(*own->second.begin()) == contents[item.id];
+    const std::optional<py::Expr> constructor = is_item || tree.is_inferred ? plain_layer(unit) : std::nullopt;
+    if (constructor && is_item) {
+      tree.add_layer(*constructor, item, unit);
+    } else if (constructor && py::callee_name(*constructor) == "ZeroPad2d" && item.parent != nullptr &&
+               !item.is_called_again) {
+      // As a layer, it can be left out of the blocks that do not pad.
+      Module& pad = tree.add_module(item, "pad");
+      pad.is_invented = true;
+      tree.add_layer(*constructor, pad, unit);
+    }
+  }
+}
+
 void attach_members(Tree& tree) {
-  restore_plain_layers(tree);
   const auto attach = [&](Module* module) {
     for (; module->parent != nullptr && !module->is_attached; module = module->parent) {
       module->is_attached = true;

@@ -6,6 +6,7 @@
 
 #include "nnferry/formats/torch/write/modules/pattern.h"
 #include "nnferry/formats/torch/write/modules/tree.h"
+#include "nnferry/formats/torch/write/python/printer.h"
 #include "nnferry/formats/torch/write/python/rewrite.h"
 
 namespace nnferry::pytorch::modules {
@@ -72,6 +73,7 @@ class Outliner {
         replaced_[&(*call.block)[call.first]] = {
             call.last - call.first, py::assign(one_or_tuple(call.outputs), Tree::reference(callee).call(call.inputs))};
       }
+      caller_->calls_again |= calls.size() > 1;
       callee.has_forward = true;
       callee.inputs = std::move(calls[0].inputs);
       callee.outputs = std::move(calls[0].outputs);
@@ -192,6 +194,34 @@ class Outliner {
 };
 
 }  // namespace
+
+void find_repeated_calls(Tree& tree) {
+  std::vector<std::size_t> calls(tree.members.size());
+  for (const Unit& unit : tree.units) {
+    for (const std::size_t member : unit.members)
+      calls[member] += !unit.is_on_host() && tree.members[member].holds_weights() ? 1 : 0;
+  }
+  std::vector<std::size_t> counts(tree.modules.size());
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    for (const Module* module = tree.homes[i]; module != nullptr; module = module->parent)
+      counts[module->id] = std::gcd(counts[module->id], calls[i]);
+  }
+  std::vector<std::vector<std::size_t>> forms(tree.modules.size());
+  for (const Unit& unit : tree.units) {
+    for (const Module* module = unit.owner; module->parent != nullptr && !unit.is_on_host(); module = module->parent) {
+      if (counts[module->id] > 1)
+        forms[module->id].push_back(std::hash<std::string>()(py::print(unit.statements.back().value)));
+    }
+  }
+  for (Module& module : tree.modules) {
+    if (module.parent == nullptr) continue;
+    const std::vector<std::size_t>& own = forms[module.id];
+    const std::size_t period = own.size() / std::max<std::size_t>(counts[module.id], 1);
+    const bool repeats = period > 0 && own.size() % period == 0 &&
+                         std::equal(own.begin() + static_cast<std::ptrdiff_t>(period), own.end(), own.begin());
+    module.is_called_again = module.parent->is_called_again || (repeats && !module.is_list);
+  }
+}
 
 void outline_calls(Tree& tree) {
   // Parents come first, so a body that is made here is looked at in its turn.

@@ -83,10 +83,10 @@ std::string name_by_source(const Expr& value) {
   if (const std::string_view known = look_up(kResults, callee->text()); !known.empty()) return std::string(known);
   if (py::member_name(*callee)) {
     const std::string& member = callee->text();
-    const auto starts = [&](std::string_view kind) { return member.starts_with(kind); };
+    const auto holds = [&](std::string_view kind) { return member.find(kind) != std::string::npos; };
     return is_item || std::ranges::any_of(
                           std::array{"conv", "fc", "norm", "block", "linear", "bn", "layer", "self", "stage", "reduce"},
-                          starts)
+                          holds)
                ? ""
                : member;
   }

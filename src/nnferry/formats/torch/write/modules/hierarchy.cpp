@@ -23,6 +23,8 @@ void plan(Tree& tree) {
   hoist_shared_values(tree);
   place_remaining_members(tree);
   localize_sizes(tree);
+  find_repeated_calls(tree);
+  restore_plain_layers(tree);
   arrange(tree);
   attach_members(tree);
 }

@@ -1,4 +1,4 @@
-// Rolls statements that do the same with one item of a list after another into a loop.
+// Rolls statements that do the same with one item of a list after another, or with one module again, into a loop.
 
 #include <algorithm>
 #include <map>
@@ -163,7 +163,7 @@ class Roller {
       if (first == loop.firsts.end() || *item->index + 1 != *(*first)->index + loop.rounds) return false;
     }
     if (loop.rounds == 1) loop.moves = moves;
-    if (loop.firsts.empty() || moves != loop.moves) return false;
+    if (moves.empty() || moves != loop.moves) return false;
     ++loop.rounds;
     return true;
   }
@@ -182,7 +182,7 @@ class Roller {
       const auto fits = [&](const Module* first) {
         return loop.rounds == first->parent->items.size() || (loop.rounds > 2 && first->parent->is_list);
       };
-      if (std::ranges::all_of(loop.firsts, fits)) return loop;
+      if (std::ranges::all_of(loop.firsts, fits) && (!loop.firsts.empty() || loop.rounds > 2)) return loop;
     }
     return std::nullopt;
   }
@@ -217,6 +217,10 @@ class Roller {
       const Module& item = *list->items[*(*first)->index + loop.rounds - 1];
       return path_to(*module, item, items[static_cast<std::size_t>(first - loop.firsts.begin())]);
     });
+    if (items.empty()) {
+      items.push_back(py::name("_"));
+      lists.push_back(py::builtin("range", {loop.rounds}));
+    }
     const bool is_single = items.size() == 1;
     if (!is_single) lists.push_back(py::kw("strict", true));
     out.push_back({py::Statement::Kind::For, is_single ? items[0] : py::tuple(items),
@@ -237,6 +241,7 @@ void roll_loops(Tree& tree) {
   std::vector<bool> has_list(tree.modules.size());
   for (Module& module : tree.modules) {
     if (module.items.size() > 1 && !module.is_sequential) has_list[module.runner()->id] = true;
+    if (module.calls_again) has_list[module.id] = true;
   }
   for (Module& module : tree.modules) {
     if (has_list[module.id]) module.body = Roller(tree, std::move(module.body)).run();

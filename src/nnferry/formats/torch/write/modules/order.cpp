@@ -149,6 +149,7 @@ class Arranger {
 }  // namespace
 
 void arrange(Tree& tree) {
+  for (Module& module : tree.modules) module.has_forward = !module.is_called_again;
   if (std::ranges::any_of(tree.units, [](const Unit& unit) { return unit.owner->parent != nullptr; }))
     Arranger(tree).run();
 }

@@ -204,7 +204,7 @@ class SettingsWriter {
   }
 
   /// A shortcut, or its layer, or padding, often follows from the stride and the widths.
-  Expr condition(std::string name, const Test& holds) {
+  Expr condition(std::string name, const Test& holds, bool holds_member) {
     const auto named = [](auto&& settings, std::string_view start) -> const Setting* {
       const auto found = std::ranges::find_if(settings, [&](const Setting& each) {
         return each.name.starts_with(start) && std::ranges::all_of(each.values, &std::optional<Expr>::has_value);
@@ -231,14 +231,14 @@ class SettingsWriter {
       return stride == nullptr ? widths
                                : py::binary(py::binary(stride->parameter, relation, 1), is_kept ? "and" : "or", widths);
     }
-    return flag(std::move(name), holds);
+    return flag(name == "has_shortcut" && holds_member ? "has_projection" : std::move(name), holds);
   }
 
   void write_optional_members() {
     for (py::Statement& statement : family_->draft.init) {
       const std::string& name = statement.target.text();
       if (statement.kind != py::Statement::Kind::Assign || std::ranges::all_of(family_->instances, has(name))) continue;
-      statement.value = py::if_else(condition("has_" + name, has(name)), statement.value, py::nn("Identity", {}));
+      statement.value = py::if_else(condition("has_" + name, has(name), true), statement.value, py::nn("Identity", {}));
     }
   }
 
@@ -253,7 +253,7 @@ class SettingsWriter {
       return;
     }
     const Expr attribute = py::name("self").attr(attributes_.fresh("has_shortcut", "size"));
-    family_->draft.init.push_back(py::assign(attribute, condition("has_shortcut", &Instance::has_shortcut)));
+    family_->draft.init.push_back(py::assign(attribute, condition("has_shortcut", &Instance::has_shortcut, false)));
     result = py::if_else(attribute, sum, result);
   }
 

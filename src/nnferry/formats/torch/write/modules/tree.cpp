@@ -112,10 +112,12 @@ void Tree::place(std::size_t member, Module& home) {
 }
 
 void Tree::add_layer(const py::Expr& constructor, Module& home, Unit& unit) {
-  members.push_back({.kind = Member::Kind::Layer, .name = reference(home).text(), .value = constructor});
-  by_attribute_[members.back().name] = homes.size();
-  homes.push_back(nullptr);
-  place(homes.size() - 1, home);
+  if (home.member == nullptr) {
+    members.push_back({.kind = Member::Kind::Layer, .name = reference(home).text(), .value = constructor});
+    by_attribute_[members.back().name] = homes.size();
+    homes.push_back(nullptr);
+    place(homes.size() - 1, home);
+  }
   unit.statements[0].value = reference(home).call(unit.reads);
   unit.owner = home.runner();
   survey(unit);

@@ -33,6 +33,8 @@ struct Module {
   bool is_sequential = false;
   bool is_attached = false;
   bool has_forward = true;
+  bool is_called_again = false;
+  bool calls_again = false;  ///< It calls one of its modules more than once.
   std::unordered_map<std::string, Module*> by_name;
 
   std::vector<Module*> children;  ///< Those with names, in the order of their use.
@@ -84,7 +86,7 @@ struct Tree {
   /// Finds or adds it.
   Module& child(Module& parent, const std::string& name);
   void place(std::size_t member, Module& home);
-  /// Places a layer without tensors at `home`, and makes the unit call that.
+  /// Places a layer without tensors at `home`, unless it is there, and makes the unit call that.
   void add_layer(const py::Expr& constructor, Module& home, Unit& unit);
 
   /// How statements refer to it, wherever they stand, until their class is written.
@@ -118,7 +120,12 @@ void hoist_shared_values(Tree& tree);
 void place_remaining_members(Tree& tree);
 /// Lets each module read sizes, the dtype and the device from its own tensors.
 void localize_sizes(Tree& tree);
-/// Puts each module's units next to each other. One whose units cannot be loses its `forward`.
+/// Finds the modules whose units do the same several times over.
+void find_repeated_calls(Tree& tree);
+/// Makes layers of `torch.nn` of the items of lists that only apply an activation, a pooling or padding.
+void restore_plain_layers(Tree& tree);
+/// Puts each module's units next to each other. One whose units cannot be, or that is called again, loses its
+/// `forward`.
 void arrange(Tree& tree);
 /// Fills `children` and `items`, and gives each module an identifier.
 void attach_members(Tree& tree);
