@@ -10,6 +10,7 @@ from nnferry.custom import CustomOps, describe
 
 Target = Literal["torch", "onnx", "mxnet"]
 Inputs = Mapping[str, Sequence[int | str]] | Iterable[str]
+Constants = Mapping[str, Any] | Iterable[str]
 
 
 def as_list(names: Iterable[str]) -> list[str]:
@@ -23,18 +24,29 @@ def _input_specs(inputs: Inputs) -> list[str]:
     return as_list(inputs)
 
 
+def constant_specs(constants: Constants) -> list[str]:
+    if not isinstance(constants, Mapping):
+        return as_list(constants)
+    plain = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in constants.items()}
+    return [
+        f"{name}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+        for name, value in plain.items()
+    ]
+
+
 def _options(
     to: Target | None,
     weights: str | PathLike[str] | None,
     inputs: Inputs,
     outputs: Iterable[str],
     renamed_ops: Mapping[str, str] | None,
+    constants: Constants,
 ) -> _native.Options:
     options = _native.Options()
     if to is not None:
         options.set_target(to)
     options.weights, options.inputs, options.outputs = weights, _input_specs(inputs), as_list(outputs)
-    options.renamed_ops = dict(renamed_ops or {})
+    options.renamed_ops, options.constants = dict(renamed_ops or {}), constant_specs(constants)
     return options
 
 
@@ -48,6 +60,8 @@ def export(
     outputs: Iterable[str] = (),
     custom_ops: CustomOps | None = None,
     renamed_ops: Mapping[str, str] | None = None,
+    constants: Constants = (),
+    dequantize: bool = False,
     dynamic_batch: bool = False,
     flat: bool = False,
     opset: int | None = None,
@@ -67,6 +81,8 @@ def export(
         outputs: The values to cut the graph at.
         custom_ops: Functions that the generated code calls for operators: `{"domain::Name": "file.py:function"}`.
         renamed_ops: Custom Paddle operators, and the custom ONNX ones that stand for them: `{"op": "domain::Name"}`.
+        constants: Makes inputs constants, as `--set` does: `{"sr": 16000}` or `["sr=16000"]`.
+        dequantize: Give the float model of a quantized one.
         dynamic_batch: Free a batch size that the export froze.
         flat: For PyTorch: write one class that follows the graph node by node.
         opset: For ONNX, as are the next five: the opset to move the model to, from 7 up.
@@ -81,7 +97,8 @@ def export(
         Refusal: The model has no exact form in the target.
         Error: The input is bad, or the output cannot be written. In both cases `out` is as it was.
     """
-    options = _options(to, weights, inputs, outputs, renamed_ops)
+    options = _options(to, weights, inputs, outputs, renamed_ops, constants)
+    options.dequantize = dequantize
     options.dynamic_batch, options.flat, options.force = dynamic_batch, flat, force
     options.custom_ops = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
     options.onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
@@ -97,6 +114,8 @@ def inspect(
     outputs: Iterable[str] = (),
     custom_ops: CustomOps | None = None,
     renamed_ops: Mapping[str, str] | None = None,
+    constants: Constants = (),
+    dequantize: bool = False,
     dynamic_batch: bool = False,
     flat: bool = False,
     opset: int | None = None,
@@ -107,7 +126,8 @@ def inspect(
     external_data: bool = False,
 ) -> dict[str, Any]:
     """Describes a model and lists all that the target would refuse, as `nnferry inspect --json` does."""
-    options = _options(to, weights, inputs, outputs, renamed_ops)
+    options = _options(to, weights, inputs, outputs, renamed_ops, constants)
+    options.dequantize = dequantize
     options.dynamic_batch, options.flat = dynamic_batch, flat
     # Nothing is written, so it does not matter whether a function could be imported.
     options.custom_ops = [

@@ -46,6 +46,8 @@ void add_options(nb::module_& module) {
       .def_rw("renamed_ops", &Options::renamed_ops)
       .def_rw("dynamic_batch", &Options::dynamic_batch)
       .def_rw("flat", &Options::flat)
+      .def_rw("dequantize", &Options::dequantize)
+      .def_rw("constants", &Options::constants)
       .def_rw("onnx", &Options::onnx)
       .def_rw("force", &Options::force);
 }

@@ -8,6 +8,7 @@
 #include "bindings/parts.h"
 #include "nnferry/api/load.h"
 #include "nnferry/formats/torch/write/package/record.h"
+#include "nnferry/passes/normalize/interface.h"
 #include "nnferry/verify/outline.h"
 
 namespace nb = nanobind;
@@ -38,12 +39,19 @@ nb::dict describe(const verify::Input& input) {
 
 /// The fields of `nnferry.verify.outline.Outline`.
 nb::dict outline_file(const Path& source, const std::optional<Path>& weights, const Strings& inputs,
-                      const Strings& outputs) {
+                      const Strings& outputs, const Strings& settings) {
   ReadOptions options{.weights = weights, .outputs = outputs, .guesses_ranks = true};
   for (const std::string& text : inputs) options.inputs.push_back(InputSpec::parse(text));
   const Source found = find_source(source);
   Model model = found.read(options);
   if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.native())), model.problems);
+  nb::dict constants;
+  for (const Value* each : set_inputs(*model.graph, settings)) {
+    const Tensor& tensor = *each->constant;
+    constants[text_of(each->name)] =
+        nb::make_tuple(name_of(tensor.dtype()), tensor.dims(),
+                       is_float(tensor.dtype()) ? nb::cast(tensor.floats()) : nb::cast(tensor.ints()));
+  }
   const verify::Outline outline = verify::outline(model);
   nb::list described;
   for (const verify::Input& input : outline.inputs) described.append(describe(input));
@@ -58,6 +66,7 @@ nb::dict outline_file(const Path& source, const std::optional<Path>& weights, co
   fields["fixed_outputs"] = texts_of(outline.fixed_outputs);
   fields["half_type"] = outline.half_type ? name_of(*outline.half_type) : std::string_view();
   fields["steps"] = steps;
+  fields["constants"] = constants;
   return fields;
 }
 
@@ -80,6 +89,8 @@ nb::object recorded_options(const Path& package) {
   fields["weights"] = text_of(record->options.weights);
   fields["dynamic_batch"] = record->options.dynamic_batch;
   fields["flat"] = record->options.flat;
+  fields["dequantize"] = record->options.dequantize;
+  fields["constants"] = texts_of(record->options.constants);
   return fields;
 }
 
@@ -90,7 +101,7 @@ void add_verify(nb::module_& module) {
   verify.def("input_name", [](const std::string& spec) { return text_of(InputSpec::parse(spec).name); });
   verify.def("find_result", find_result);
   verify.def("recorded_options", recorded_options);
-  verify.def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  verify.def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 }
 
 }  // namespace nnferry::bindings

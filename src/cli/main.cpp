@@ -63,6 +63,10 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
                                                      "Map a custom Paddle operator to a custom ONNX one")
       ->allow_extra_args(false)
       ->type_name("OP=[DOMAIN::]NAME");
+  command.add_option("--set", options.constants, "Make an input a constant, like use_cache_branch=true")
+      ->allow_extra_args(false)
+      ->type_name("NAME=VALUE");
+  command.add_flag("--dequantize", options.dequantize, "Give the float model of a quantized one");
   command.add_flag("--dynamic-batch", options.dynamic_batch, "Free a batch size that the export froze");
   command.add_flag("--flat", options.flat, "For PyTorch: one class that follows the graph node by node");
 }

@@ -33,16 +33,19 @@ void add_verify_command(CLI::App& app) {
   add("--inputs", "FILE.npz", "Run on these inputs, and not on seeded ones");
   add("--input", "NAME:DIMS[:DTYPE]", "Fix or free an input's dimensions")->take_all()->check(check_spec<InputSpec>);
   add("--output", "NAME", "The result was cut at this value")->take_all();
+  add("--set", "NAME=VALUE", "This input was made a constant")->take_all();
   add("--weights", "FILE", "A Paddle or MXNet source's weights, if they are not found beside it");
   add("--seed", "N", "Of the seeded inputs")->check(CLI::NonNegativeNumber);
   add("--paddle-python", "PYTHON", "The interpreter that has Paddle; default $NNFERRY_PADDLE_PYTHON");
   add("--mxnet-python", "PYTHON", "The interpreter that has MXNet; default $NNFERRY_MXNET_PYTHON");
   const auto* dynamic_batch = command->add_flag("--dynamic-batch")->description("The batch size was freed");
+  const auto* dequantize = command->add_flag("--dequantize")->description("The rounding was taken out");
   command->callback([=] {
     Strings words;
     for (const CLI::Option* option : options) {
       for (const std::string& value : option->results()) words.push_back(word_for(option->get_name(), value));
     }
+    if (dequantize->count() > 0) words.emplace_back("--dequantize");
     if (dynamic_batch->count() > 0) words.emplace_back("--dynamic-batch");
     start(source->results().front(), out->results().front(), std::move(words));
   });
@@ -53,6 +56,8 @@ void verify_conversion(const std::string& source, const std::string& out, const 
   for (const std::string& spec : options.inputs) words.push_back(word_for("--input", spec));
   for (const std::string& name : options.outputs) words.push_back(word_for("--output", name));
   if (options.weights) words.push_back(word_for("--weights", *options.weights));
+  for (const std::string& setting : options.constants) words.push_back(word_for("--set", setting));
+  if (options.dequantize) words.emplace_back("--dequantize");
   if (options.dynamic_batch) words.emplace_back("--dynamic-batch");
   // A package and a checkpoint can share one name.
   start(source, options.to ? format_of(*options.to).writer->files_of(out).front().string() : out, std::move(words));

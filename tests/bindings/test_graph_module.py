@@ -269,7 +269,8 @@ def test_architecture(name, tmp_path):
 
 def test_a_fresh_process_imports_no_framework_and_loads_a_pickle(tmp_path):
     transposed = parse("g (float[n,4] x) => (float[n,3] y) { y = Gemm(x, w) }")
-    with_weights(transposed, w=floats(4, 3)).graph.value_info.add(name="w").metadata_props.add(
+    name = transposed.graph.node[0].input[1] = "linear.weight"
+    with_weights(transposed, **{name: floats(4, 3)}).graph.value_info.add(name=name).metadata_props.add(
         key="pkg.torch.export.graph_signature.InputSpec.kind", value="PARAMETER"
     )
     cases = []

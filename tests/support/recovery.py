@@ -49,7 +49,7 @@ class Score:
 
 
 def score(original, converted):
-    """A repeated block has a class that comes more than once, and two kernels or more. So has each class that counts."""
+    """A repeated block has a class that comes more than once, and two kernels or more. So has a class that counts."""
     known = _kernels(converted)
     theirs = [(type(each), _kernels(each) & known) for each in original.modules() if each is not original]
     counts = Counter(kind for kind, _ in theirs)

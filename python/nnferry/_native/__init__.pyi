@@ -43,6 +43,8 @@ class Options:
     renamed_ops: dict[str, str]
     dynamic_batch: bool
     flat: bool
+    dequantize: bool
+    constants: list[str]
     onnx: OnnxOptions
     force: bool
     def set_target(self, name: str, /) -> None: ...

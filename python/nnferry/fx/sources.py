@@ -33,7 +33,10 @@ class Source:
             for value in vars(module).values():
                 if isinstance(value, type) and issubclass(value, nn.Module) and value.__module__ == name:
                     self._make_picklable(value)
-                    if value.__name__ in ("RNN", "GRU", "LSTM"):  # They loop over the steps.
+                    # They loop over the steps, or ask whether their input needs a gradient.
+                    if "forward" in vars(value) and value.__name__.endswith(("RNN", "GRU", "LSTM")) | (
+                        "Quantize" in value.__name__
+                    ):
                         value.forward = as_one_node(value.forward)
             sys.modules[name] = module
         return sys.modules[name]

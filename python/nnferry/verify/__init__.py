@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nnferry.files import as_list
+from nnferry.files import Constants, as_list, constant_specs
 from nnferry.verify.frameworks import require
 from nnferry.verify.report import Difference, Divergence, NoVerdict, Place, Report, Run
 from nnferry.verify.request import Request
@@ -21,6 +21,8 @@ def verify(
     inputs: Iterable[str] = (),
     outputs: Iterable[str] = (),
     weights: str | PathLike[str] | None = None,
+    constants: Constants = (),
+    dequantize: bool = False,
     dynamic_batch: bool = False,
     seed: int = 0,
     paddle_python: str | PathLike[str] | None = None,
@@ -30,7 +32,7 @@ def verify(
 
     Args:
         values: The inputs by name, or an `.npz` file of them. Without them, it seeds inputs at two sizes.
-        inputs: Each is `NAME:DIMS[:DTYPE]`. These, `outputs`, `weights` and `dynamic_batch` are as in the conversion.
+        inputs: Each is `NAME:DIMS[:DTYPE]`. These, and the options up to `dynamic_batch`, are as in the conversion.
             A package has its own record of them.
         paddle_python: The interpreter that has Paddle. Without it, `$NNFERRY_PADDLE_PYTHON`, or else this one.
         mxnet_python: Likewise, with `$NNFERRY_MXNET_PYTHON`.
@@ -50,6 +52,8 @@ def verify(
         outputs=as_list(outputs),
         weights=Path(weights) if weights else None,
         dynamic_batch=dynamic_batch,
+        constants=constant_specs(constants),
+        dequantize=dequantize,
         seed=seed,
         pythons={"paddle": paddle_python, "mxnet": mxnet_python},
     )

@@ -17,6 +17,8 @@ def main() -> int:
     parser.add_argument("--input", dest="inputs", action="append", default=[])
     parser.add_argument("--output", dest="outputs", action="append", default=[])
     parser.add_argument("--weights")
+    parser.add_argument("--set", dest="constants", action="append", default=[])
+    parser.add_argument("--dequantize", action="store_true")
     parser.add_argument("--dynamic-batch", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--paddle-python")

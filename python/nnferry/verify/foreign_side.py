@@ -33,8 +33,13 @@ class ForeignSide:
         files: Sequence[str],
         cut: Sequence[str],
         is_judge: bool,
+        fixed: Feeds | None = None,
     ) -> None:
-        """A judge runs without optimisations, some of which are wrong. A result runs as users run it."""
+        """A judge runs without optimisations, some of which are wrong. A result runs as users run it.
+
+        The inputs in `fixed` always have those values.
+        """
+        self._fixed = fixed or {}
         self._framework, self._file = framework, files[0]
         self._variable = f"NNFERRY_{framework.upper()}_PYTHON"
         self._python = os.fspath(python or os.environ.get(self._variable) or sys.executable)
@@ -103,6 +108,7 @@ class ForeignSide:
         return {"failure": f"its process ended with status {process.returncode}: {log[-400:]}"}
 
     def _evaluate(self, feeds: Feeds, is_traced: bool) -> dict[str, Any]:
+        feeds = {**feeds, **self._fixed}
         self.process_id()
         for number, value in enumerate(feeds.values()):
             np.save(self._folder / f"input_{number}.npy", value, allow_pickle=False)

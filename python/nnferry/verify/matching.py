@@ -100,11 +100,17 @@ class TieBreaker:
         """The source's value, if this one differs from it by one level in a few elements."""
         row = _numbers(value)
         for expected, step in self._by_size.get(0 if row is None else row.size, ()):
-            if row is None or np.abs(row[:_PROBES] - expected.flat[:_PROBES].astype(np.float32)).max() > 1.01 * step:
+            if row is None:
                 continue
-            gaps = np.abs(row - expected.ravel().astype(np.float32))
+            first = row[:_PROBES] - expected.flat[:_PROBES].astype(np.float32)
+            # A layer counts its levels from the zero point.
+            offset = 0 if is_float(expected.dtype) else np.median(first).round()
+            if not np.abs(first - offset).max() <= 1.01 * step:
+                continue
+            moved = expected.astype(np.float32) + offset if offset else expected
+            gaps = np.abs(row - moved.ravel().astype(np.float32))
             count = int(np.count_nonzero(gaps > step / 100))
             if count > 0 and may_be_ties(count, row.size) and gaps.max() <= 1.01 * step:
                 self.ties += count
-                return expected
+                return moved
         return None

@@ -16,6 +16,7 @@ from nnferry.judge import dealing, sessions
 from nnferry.judge.branches import Branches
 from nnferry.judge.disturbing import disturbed, fresh_noise
 from nnferry.judge.editing import copy_of, uses
+from nnferry.judge.unrounding import unrounded
 from nnferry.text import one_line
 from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, trace_graph
 
@@ -91,9 +92,19 @@ def _as_failed_run() -> Iterator[None]:
 
 class OnnxSide:
     def __init__(
-        self, path: Path, outputs: Sequence[str], types: dict[str, str] | None = None, counts_turns: bool | None = None
+        self,
+        path: Path,
+        outputs: Sequence[str],
+        types: dict[str, str] | None = None,
+        counts_turns: bool | None = None,
+        *,
+        fixed: Feeds | None = None,
+        unrounds: bool = False,
     ) -> None:
-        """`types` are for the inputs that the file gives none. A result gets the `counts_turns` of its source."""
+        """`types` are for the inputs that the file gives none. A result gets the `counts_turns` of its source.
+
+        The inputs in `fixed` always have those values. With `unrounds`, the model runs without its quantizers' rounding.
+        """
         self._path, self._outputs = path, list(outputs)
         try:
             self._model = _read(path)
@@ -104,6 +115,12 @@ class OnnxSide:
         for info in graph.input:
             if not info.type.WhichOneof("value") and (dtype := (types or {}).get(info.name)):
                 info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        for name, value in (fixed or {}).items():
+            graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+            graph.input.remove(next(info for info in graph.input if info.name == name))
+        if unrounds:
+            self._model = unrounded(self._model, path.parent)
+            graph = self._model.graph
         _cut(graph, outputs)
         _forget_sizes(graph)
         self.counts_turns = counts_turns
@@ -117,7 +134,7 @@ class OnnxSide:
         self._random = np.random.default_rng(0)
         self.branches: list[str] = []
         self._start: Callable[[onnx.ModelProto], _Runner] = self._start_onnxruntime
-        self.title = f"ONNX Runtime {onnxruntime.__version__}"
+        self.title = f"ONNX Runtime {onnxruntime.__version__}{' without rounding' if unrounds else ''}"
         self._tracer: _Runner | None = None
         try:
             self._runner = self._start(self._giving(self._outputs))

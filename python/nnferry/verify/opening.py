@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -67,7 +68,11 @@ def _spec(name: str, dims: Any) -> str:
 def declared_inputs(request: Request) -> list[Input]:
     """The inputs without `--input`, if the file says enough of them."""
     with suppress(Error):
-        return read_outline(request.source, request.weights, (), request.outputs).inputs if request.inputs else []
+        return (
+            read_outline(request.source, request.weights, (), request.outputs, request.constants).inputs
+            if request.inputs
+            else []
+        )
     return []
 
 
@@ -77,6 +82,8 @@ def _take_recorded(request: Request, options: Mapping[str, Any]) -> None:
     request.inputs += [spec for spec in options["inputs"] if _native.verify.input_name(spec) not in given]
     request.outputs = request.outputs or options["outputs"]
     request.dynamic_batch |= options["dynamic_batch"]
+    request.dequantize |= options["dequantize"]
+    request.constants = request.constants or options["constants"]
     request.flat = options["flat"]
     if options["weights"] and not request.weights:
         folder = request.source if request.source.is_dir() else request.source.parent
@@ -89,7 +96,7 @@ def read_source(request: Request, target: Target, values: Mapping[str, Any] | No
         _take_recorded(request, target.options)
 
     def read() -> Outline:
-        return read_outline(request.source, request.weights, request.inputs, request.outputs)
+        return read_outline(request.source, request.weights, request.inputs, request.outputs, request.constants)
 
     shapes: dict[str, Any] = {each.name: each.dims for each in target.inputs if each.dims is not None}
     shapes.update({name: value.shape for name, value in (values or {}).items() if isinstance(value, np.ndarray)})
@@ -103,7 +110,7 @@ def read_source(request: Request, target: Target, values: Mapping[str, Any] | No
         raise error from None
     if not request.outputs and target.outputs and target.outputs != outline.outputs:
         with suppress(Error):
-            outline = read_outline(request.source, request.weights, request.inputs, target.outputs)
+            outline = read_outline(request.source, request.weights, request.inputs, target.outputs, request.constants)
             request.outputs = target.outputs
     request.inputs += [
         _spec(each.name, shapes[each.name])
@@ -119,13 +126,23 @@ def require_frameworks(source: Outline, target: Target) -> None:
 
 
 def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
-    if source.framework == "onnx":
-        from nnferry.verify.onnx_side import OnnxSide
+    fixed = {name: np.array(values, dtype).reshape(dims) for name, (dtype, dims, values) in source.constants.items()}
+    file, outputs = Path(source.files[0]), source.outputs
+    if source.framework != "onnx":
+        if not (request.dequantize and source.steps):
+            python = request.pythons.get(source.framework)
+            return stack.enter_context(
+                ForeignSide(source.framework, python, source.files, request.outputs, is_judge=True, fixed=fixed)
+            )
+        # Its own framework cannot run it without rounding.
+        file = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnferry-")), "source.onnx")
+        export(request.source, file, weights=request.weights, inputs=request.inputs, outputs=request.outputs)
+        outputs = read_outline(file).outputs
+    require("Running these models", "onnx", "onnxruntime")
+    from nnferry.verify.onnx_side import OnnxSide
 
-        return OnnxSide(Path(source.files[0]), source.outputs, {each.name: each.dtype for each in source.inputs})
-    python = request.pythons.get(source.framework)
-    side = ForeignSide(source.framework, python, source.files, request.outputs, is_judge=True)
-    return stack.enter_context(side)
+    types = {each.name: each.dtype for each in source.inputs}
+    return OnnxSide(file, outputs, types, fixed=fixed, unrounds=request.dequantize)
 
 
 def _open_package(folder: Path, source: Outline, counts_turns: bool | None) -> Side:
@@ -165,6 +182,8 @@ def convert_afresh(request: Request, source: Outline, counts_turns: bool | None,
             weights=request.weights,
             inputs=request.inputs,
             outputs=request.outputs,
+            constants=request.constants,
+            dequantize=request.dequantize,
             flat=request.flat,
         )
         return _open_package(folder, source, counts_turns)

@@ -36,10 +36,16 @@ class Outline:
     """The coarsest float type that it computes in, if that has 16 bits."""
     steps: dict[str, float]
     """By name, the quantized values and the distance between their neighbouring levels."""
+    constants: dict[str, tuple[str, list[int], list[float]]]
+    """The inputs that were made constants, with their types, dims and elements."""
 
 
 def read_outline(
-    path: Path, weights: Path | None = None, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+    path: Path,
+    weights: Path | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    constants: Sequence[str] = (),
 ) -> Outline:
-    fields = _native.verify.outline(path, weights, list(inputs), list(outputs))
+    fields = _native.verify.outline(path, weights, list(inputs), list(outputs), list(constants))
     return Outline(**{**fields, "inputs": [Input(**each) for each in fields["inputs"]]})

@@ -47,6 +47,10 @@ class _Verification:
         self._outline: Outline = opening.read_source(request, self._target, self._values)
         opening.require_frameworks(self._outline, self._target)
         self._source = opening.open_source(request, self._outline, stack)
+        if request.dequantize:
+            # Only an output of integers is still rounded.
+            steps = self._outline.steps
+            self._outline.steps = {name: 1 for name in self._outline.outputs if steps.get(name) == 1}
         self._counts_turns = getattr(self._source, "counts_turns", None)
         self._result = opening.open_result(request, self._target, self._outline, self._counts_turns, stack)
         self._half_types = self._outline.half_type, self._target.half_type

@@ -18,6 +18,8 @@ class Request:
     outputs: list[str]
     weights: Path | None
     dynamic_batch: bool
+    constants: list[str]
+    dequantize: bool
     seed: int
     pythons: Mapping[str, str | PathLike[str] | None]
     flat: bool = False

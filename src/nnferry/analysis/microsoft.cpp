@@ -65,7 +65,7 @@ Types multi_head_attention(const Node& node) {
 Types group_query_attention(const Node& node) {
   for (const std::size_t slot : {0, 1, 2}) check_rank(node, slot, 3, 3);
   for (const std::size_t slot : {3, 4, 10}) check_rank(node, slot, 4, 4);
-  for (const std::size_t slot : {1, 3, 7}) check_paired(node, slot);
+  for (const std::size_t slot : {1, 3, 7, 14}) check_paired(node, slot);
   const std::int64_t heads = positive(node, "num_heads");
   const std::int64_t kv_heads = positive(node, "kv_num_heads");
   if (heads % kv_heads != 0) fail("num_heads is not a multiple of kv_num_heads");
@@ -77,8 +77,15 @@ Types group_query_attention(const Node& node) {
 
 Types rotary_embedding(const Node& node) {
   check_rank(node, 0, 3, 4);
-  check_rank(node, 1, 0, 2);
+  check_rank(node, 1, node.op[0] == 'M' ? 3 : 0, node.op[0] == 'M' ? 3 : 2);
   for (const std::size_t slot : {2, 3}) check_rank(node, slot, 2, 2);
+  return {node.input(0)->type};
+}
+
+Types mixture_of_experts(const Node& node) {
+  check_rank(node, 0, 2, 3);
+  check_rank(node, 1, 2, 2);
+  for (const std::size_t slot : node.op == "MoE" ? Ints{2, 4, 6} : Ints{2, 5, 8}) check_rank(node, slot, 3, 3);
   return {node.input(0)->type};
 }
 
@@ -104,11 +111,15 @@ Types dynamic_quantize_lstm(const Node& node) {
 const Signature* signature_of(const Node& node) {
   static const Signature kQLinearBinary{
       {"A", "A_scale", "A_zero_point?", "B", "B_scale", "B_zero_point?", "C_scale", "C_zero_point?"}};
+  static const Signature kQLinearUnary{{"X", "X_scale", "X_zero_point?", "Y_scale", "Y_zero_point?"}};
   static const std::unordered_map<std::string_view, Signature> kSignatures{
       {"Attention",
        {{"input", "weights", "bias?", "mask_index?", "past?", "attention_bias?", "past_sequence_length!"},
         {"output", "present"}}},
+      {"BiasAdd", {{"X", "bias", "skip"}}},
       {"BiasGelu", {{"A", "B"}}},
+      {"CausalConvWithState",
+       {{"input", "weight", "bias?", "past_state?"}, {"output", "present_state", "state_update!"}}},
       {"BiasSplitGelu", {{"X", "bias"}}},
       {"DequantizeLinear", {{"x", "x_scale", "x_zero_point?"}}},
       {"DynamicQuantizeLSTM",
@@ -125,27 +136,69 @@ const Signature* signature_of(const Node& node) {
       {"FusedConv", {{"X", "W", "B?", "Z?"}}},
       {"FusedGemm", {{"A", "B", "C?"}}},
       {"FusedMatMul", {{"A", "B"}}},
+      {"GatedAdd", {{"X", "Y", "gate", "gate_weight!"}}},
+      {"GatedRMSNorm", {{"X", "scale", "gate"}}},
+      {"GatherBlockQuantized", {{"data", "indices", "scales", "zero_points?"}}},
       {"Gelu", {{"X"}}},
+      {"GemmFastGelu", {{"X", "W", "bias?"}}},
+      {"GroupNorm", {{"X", "gamma", "beta"}}},
       {"GroupQueryAttention",
        {{"query", "key?", "value?", "past_key?", "past_value?", "seqlens_k", "total_sequence_length", "cos_cache?",
-         "sin_cache?", "position_ids?", "attention_bias?", "head_sink?", "k_scale!", "v_scale!", "q_norm_weight!",
-         "k_norm_weight!", "query_seqlens!"},
+         "sin_cache?", "position_ids?", "attention_bias?", "head_sink?", "k_scale!", "v_scale!", "q_norm_weight?",
+         "k_norm_weight?", "query_seqlens!"},
         {"output", "present_key", "present_value", "output_qk!"},
         group_query_attention}},
+      {"LinearAttention", {{"query", "key", "value", "past_state?", "decay?", "beta?"}, {"output", "present_state"}}},
+      {"LinearAttentionGate", {{"a", "dt_bias", "decay_scale", "b?"}, {"decay", "beta"}}},
+      {"MatMulBnb4", {{"A", "B", "absmax"}}},
       {"MatMulIntegerToFloat", {{"A", "B", "a_scale", "b_scale", "a_zero_point?", "b_zero_point?", "bias?"}}},
       {"MatMulNBits", {{"A", "B", "scales", "zero_points?", "g_idx?", "bias?"}, {"Y"}, mat_mul_n_bits}},
+      {"MoE",
+       {{"input", "router_probs", "fc1_experts_weights", "fc1_experts_bias?", "fc2_experts_weights",
+         "fc2_experts_bias?", "fc3_experts_weights?", "fc3_experts_bias?"},
+        {"output"},
+        mixture_of_experts}},
+      {"MRotaryEmbedding", {{"input", "position_ids", "cos_cache", "sin_cache"}, {"output"}, rotary_embedding}},
       {"MultiHeadAttention",
        {{"query", "key", "value", "bias?", "key_padding_mask?", "attention_bias?", "past_key?", "past_value?",
          "past_sequence_length!", "cache_indirection!"},
         {"output", "present_key", "present_value", "qk!"},
         multi_head_attention}},
+      {"NhwcConv", {{"X", "W", "B?"}}},
+      {"NhwcMaxPool", {{"x"}}},
+      {"QAttention",
+       {{"input", "weight", "bias", "input_scale", "weight_scale", "mask_index?", "input_zero_point?",
+         "weight_zero_point?", "past?"},
+        {"output", "present"}}},
+      {"QEmbedLayerNormalization",
+       {{"input_ids", "segment_ids?", "word_embedding", "position_embedding", "segment_embedding?", "gamma", "beta",
+         "mask?", "word_scale", "position_scale", "segment_scale?", "gamma_scale", "beta_scale", "word_zero_point",
+         "position_zero_point", "segment_zero_point?", "gamma_zero_point", "beta_zero_point"},
+        {"output", "mask_index"}}},
       {"QGemm", {{"A", "a_scale", "a_zero_point", "B", "b_scale", "b_zero_point", "C?", "y_scale?", "y_zero_point?"}}},
       {"QLinearAdd", kQLinearBinary},
       {"QLinearGlobalAveragePool", {{"X", "x_scale", "x_zero_point", "y_scale", "y_zero_point"}}},
+      {"QLinearAveragePool", kQLinearUnary},
+      {"QLinearConv",
+       {{"x", "x_scale", "x_zero_point", "w", "w_scale", "w_zero_point", "y_scale", "y_zero_point", "B?"}}},
+      {"QLinearLeakyRelu", kQLinearUnary},
       {"QLinearMul", kQLinearBinary},
+      {"QLinearReduceMean", kQLinearUnary},
+      {"QLinearSigmoid", kQLinearUnary},
+      {"QLinearSoftmax", kQLinearUnary},
+      {"QLinearWhere",
+       {{"condition", "X", "x_scale", "x_zero_point", "Y", "y_scale", "y_zero_point", "z_scale", "z_zero_point"}}},
+      {"QMoE",
+       {{"input", "router_probs", "fc1_experts_weights", "fc1_scales", "fc1_experts_bias?", "fc2_experts_weights",
+         "fc2_scales", "fc2_experts_bias?", "fc3_experts_weights?", "fc3_scales?", "fc3_experts_bias?",
+         "fc1_zero_points?", "fc2_zero_points?", "fc3_zero_points?", "router_weights?"},
+        {"output"},
+        mixture_of_experts}},
       {"QuantizeLinear", {{"x", "y_scale", "y_zero_point?"}}},
       {"QuickGelu", {{"X"}}},
       {"RotaryEmbedding", {{"input", "position_ids", "cos_cache", "sin_cache"}, {"output"}, rotary_embedding}},
+      {"SkipGroupNorm", {{"X", "gamma", "beta", "skip", "bias?"}, {"Y", "S"}}},
+      {"TransposeMatMul", {{"A", "B"}}},
       {"SkipLayerNormalization",
        {{"input", "skip", "gamma", "beta?", "bias?"}, {"output", "mean", "inv_std_var", "input_skip_bias_sum"}}},
       {"SkipSimplifiedLayerNormalization",
@@ -153,6 +206,7 @@ const Signature* signature_of(const Node& node) {
   };
   static const Signature kSimplifiedNorm{{"X", "scale"}, {"Y", "inv_std_var!"}};
   if (node.is("SimplifiedLayerNormalization")) return &kSimplifiedNorm;
+  if (is(&node, "com.microsoft.nchwc::Conv")) return &kSignatures.at("FusedConv");
   const auto found = node.domain == "com.microsoft" ? kSignatures.find(node.op) : kSignatures.end();
   return found == kSignatures.end() ? nullptr : &found->second;
 }

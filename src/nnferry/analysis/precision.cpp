@@ -40,11 +40,12 @@ double largest_finite(const Tensor& tensor) {
 bool is_setting(const Node& node, std::size_t slot) {
   if (is_any(&node, {"Shape", "Size", "Range", "EyeLike"})) return true;
   if (is_any(&node, {"Resize", "Upsample", "Dropout", "RoiAlign", "MaxRoiPool", "RotaryEmbedding",
-                     "com.microsoft::RotaryEmbedding"}))
+                     "com.microsoft::RotaryEmbedding", "com.microsoft::MRotaryEmbedding"}))
     return slot > 0;
   if (node.is("OneHot")) return slot < 2;
   if (node.is("BatchNormalization")) return slot > 2 && node.attributes.integer("training_mode", 0) == 0;
   if (is(&node, "com.microsoft::MatMulNBits")) return slot == 2 || slot == 3;
+  if (is(&node, "com.microsoft::QMoE")) return slot == 3 || slot == 6 || slot == 9;
   return is(&node, "com.microsoft::GroupQueryAttention") && (slot == 7 || slot == 8);
 }
 

@@ -93,7 +93,10 @@ Exporter find_exporter(const Model& model) {
 
 void trace_provenance(Model& model) {
   model.provenance.exporter = find_exporter(model);
-  for_each_node(*model.graph, [](Node& node) {
+  for_each_node(*model.graph, [&](Node& node) {
+    for (const std::string& input : node.origin->inputs)
+      model.provenance.is_genai |=
+          input.starts_with("model.layers.") && input.find(".MatMul.weight") != std::string::npos;
     Strings scope = scope_of(*node.origin);
     if (scope.empty()) return;
     auto origin = std::make_shared<Origin>(*node.origin);
@@ -148,6 +151,25 @@ Strings split_key(std::string_view name) {
 std::string weight_key_beside(std::string_view bias) {
   constexpr std::string_view kSuffix = "_bias";
   return bias.ends_with(kSuffix) ? std::string(bias.substr(0, bias.size() - kSuffix.size())) + "_weight" : "";
+}
+
+Origin origin_in_name(const std::string& name) {
+  const std::size_t last = name.rfind('/') + 1;
+  if (!name.starts_with('/') || name.find("_output_", last) == std::string::npos) return {};
+  Origin origin{.name = name, .op = name.substr(last, name.find('_', last) - last)};
+  origin.scope = scope_of(origin);
+  return origin;
+}
+
+std::string without_quantizer_marks(std::string_view name) {
+  for (const std::string_view mark : {"_quantized", "_DQ_Q4", "_Q4", "_Q8", "_Q2", "_Bnb4"}) {
+    const std::size_t found = name.rfind(mark);
+    // A block size or a count may follow.
+    if (found != std::string_view::npos &&
+        name.find_first_not_of("_G0123456789", found + mark.size()) == std::string_view::npos)
+      return std::string(name.substr(0, found));
+  }
+  return std::string(name);
 }
 
 std::string without_optimizer_marks(std::string_view name) {

@@ -36,4 +36,11 @@ std::string weight_key_beside(std::string_view bias);
 /// What a name was before an optimiser added to it. Empty if that was a number. Any other name as it is.
 std::string without_optimizer_marks(std::string_view name);
 
+/// The node that made a value, as far as a name like `/layer1/relu/Relu_output_0_quantized` tells: its operator and its
+/// scope. The operator is empty for any other name.
+Origin origin_in_name(const std::string& name);
+
+/// What a weight was called before a quantizer added `_quantized`, `_Q4` or the like.
+std::string without_quantizer_marks(std::string_view name);
+
 }  // namespace nnferry

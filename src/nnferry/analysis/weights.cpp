@@ -52,7 +52,19 @@ char usage(const Node& node, std::size_t slot) {
     add("--wwwww-", {"EmbedLayerNormalization"});
     add("dww-dd-", {"com.microsoft::Attention"});
     add("dddw-ddd-", {"MultiHeadAttention"});
-    add("ddddd-----dw-", {"GroupQueryAttention"});
+    add("ddddd-----dw--ww-", {"GroupQueryAttention"});
+    add("dw", {"NhwcConv", "GroupNorm", "GemmFastGelu", "TransposeMatMul"});
+    add("dwwdw", {"SkipGroupNorm"});
+    add("dwd", {"GatedRMSNorm", "BiasAdd"});
+    add("dwwd", {"LinearAttentionGate"});
+    add("ddw", {"MoE"});
+    add("dd--w--w--w---d", {"QMoE"});
+    add("d-w-----d", {"QAttention"});
+    add("d-", {"MatMulBnb4", "MRotaryEmbedding", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax",
+               "QLinearAveragePool", "QLinearGlobalAveragePool"});
+    add("d--d-", {"QLinearAdd", "QLinearMul", "QGemm"});
+    add("-", {"GatherBlockQuantized", "QEmbedLayerNormalization"});
+    add("v-", {"Quant", "IntQuant", "BipolarQuant", "Trunc"});
     add("d----w", {"MatMulNBits"});
     add("d---w", {"DynamicQuantizeMatMul"});
     add("d-----w", {"MatMulIntegerToFloat"});
@@ -95,9 +107,9 @@ bool is_mask(const Value& value) {
            const Node* after = use.node->output() != nullptr ? use.node->output()->sole_user() : nullptr;
            if (use.node->is("Add"))
              return after != nullptr && after->is("Softmax") && use.node->input(use.slot)->constant->rank() > 2;
-           return use.node->is("LSTM") || use.node->is("GRU") || use.node->is("RNN") || use.node->is("Where") ||
-                  use.node->is("Loop") || use.node->is("Scan") || use.node->is("Max") || use.node->is("Min") ||
-                  (use.slot == 0 && use.node->op.starts_with("Scatter"));
+           return use.node->op.ends_with("LSTM") || use.node->is("GRU") || use.node->is("RNN") ||
+                  use.node->is("Where") || use.node->is("Loop") || use.node->is("Scan") || use.node->is("Max") ||
+                  use.node->is("Min") || (use.slot == 0 && use.node->op.starts_with("Scatter"));
          });
 }
 
@@ -133,7 +145,8 @@ class WeightFinder {
  private:
   /// Data is what comes from a float input or from a table of floats, as opposed to sizes and positions.
   void follow_data(const Node& node) {
-    bool carries = !node.subgraphs().empty() || node.op == "EmbedLayerNormalization";
+    bool carries =
+        !node.subgraphs().empty() || node.op.ends_with("EmbedLayerNormalization") || node.op == "GatherBlockQuantized";
     for (std::size_t slot = 0; slot < node.inputs().size(); ++slot) {
       const Value* input = node.input(slot);
       const bool is_table = input != nullptr && node.is("Gather") && input->constant && is_float(input->type.dtype);
@@ -219,7 +232,8 @@ bool is_quantization(const Node& node) {
 
 bool serves_quantization(const Value& constant) {
   const auto quantizes = [](const Use& use) {
-    return is_quantization(*use.node) || is(use.node, "com.microsoft::MatMulNBits") || scales_sums(*use.node, use.slot);
+    return is_quantization(*use.node) || is_any(use.node, {"com.microsoft::MatMulNBits", "com.microsoft::QMoE"}) ||
+           scales_sums(*use.node, use.slot);
   };
   return std::ranges::any_of(constant.uses(), [&](const Use& use) {
     const Value* picked = use.slot == 0 && is_rearrangement(*use.node) ? use.node->output() : nullptr;

@@ -9,6 +9,8 @@
 #include "nnferry/api/report.h"
 #include "nnferry/formats/torch/write/support.h"
 #include "nnferry/passes/batch/dynamic_batch.h"
+#include "nnferry/passes/normalize/interface.h"
+#include "nnferry/passes/quantization/quantization.h"
 
 namespace nnferry {
 namespace {
@@ -53,17 +55,18 @@ void tell(const Options& options, const Progress& progress) {
 }
 
 /// The model with the inputs and outputs that the options ask for, unless it has problems.
-Model prepare(const fs::path& source, const Options& options) {
+Model prepare(const fs::path& source, const Writer* writer, const Options& options) {
   ReadOptions reading{.weights = options.weights, .outputs = options.outputs, .renamed_ops = options.renamed_ops};
   for (const std::string& text : options.inputs) reading.inputs.push_back(InputSpec::parse(text));
   tell(options, {"reading"});
   Model model = find_source(source).read(reading);
   tell(options, {"converting"});
-  if (options.dynamic_batch && model.problems.empty()) {
-    Diagnostics diagnostics;
-    free_batch(model, diagnostics);
-    model.problems = diagnostics.problems();
-  }
+  if (!model.problems.empty()) return model;
+  set_inputs(*model.graph, options.constants);
+  Diagnostics diagnostics;
+  if (options.dequantize && !writer->dequantizes()) normalize_and_dequantize(model, diagnostics);
+  if (options.dynamic_batch && diagnostics.empty()) free_batch(model, diagnostics);
+  model.problems = diagnostics.problems();
   return model;
 }
 
@@ -95,10 +98,11 @@ void convert(const fs::path& source, const fs::path& out, const Options& options
   check_options(options, target);
   with_file_errors([&] {
     target.writer->check_destination(destination, options.force);
-    Model model = prepare(source, options);
-    const Translation translation = model.problems.empty()
-                                        ? target.writer->translate(model, options, std::bind_front(prepare, source))
-                                        : Translation{model.problems};
+    Model model = prepare(source, target.writer, options);
+    const Translation translation =
+        model.problems.empty()
+            ? target.writer->translate(model, options, std::bind_front(prepare, source, target.writer))
+            : Translation{model.problems};
     if (!translation.problems.empty())
       throw Refusal(fmt::format("cannot convert {} to {}", printable(source.native()), target.title),
                     translation.problems);
@@ -113,10 +117,11 @@ Report inspect(const fs::path& source, const Options& options) {
   const Format& target = options.to ? format_of(*options.to) : formats().front();
   check_options(options, target);
   return with_file_errors([&] {
-    Model model = prepare(source, options);
+    Model model = prepare(source, target.writer, options);
     Report report = describe_source(model);
-    report.problems = model.problems.empty() ? target.writer->inspect(model, options, std::bind_front(prepare, source))
-                                             : model.problems;
+    report.problems = model.problems.empty()
+                          ? target.writer->inspect(model, options, std::bind_front(prepare, source, target.writer))
+                          : model.problems;
     report.outputs = describe_outputs(*model.graph);
     report.target = target.title;
     return report;

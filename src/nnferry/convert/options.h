@@ -68,6 +68,10 @@ struct Options {
   std::function<void(const std::string&)> on_note;
   /// Is given one line on a package that was written: how much of it trains, and how much is fixed.
   std::function<void(const std::string&)> on_summary;
+  /// Give the float model of a quantized one. Inputs and outputs keep their types.
+  bool dequantize = false;
+  /// Each is `NAME=VALUE`, and makes that input a constant.
+  std::vector<std::string> constants;
 };
 
 /// How nodes of one operator get to PyTorch.

@@ -37,6 +37,9 @@ class Writer {
   /// Throws `WrongUsage` for values that no model could meet.
   virtual void check_options(const Options& /*options*/) const {}
 
+  /// Whether `translate` carries out `dequantize` itself. Otherwise it gets the float model.
+  [[nodiscard]] virtual bool dequantizes() const { return false; }
+
   /// The ending by which an output's name asks for this target, if it is a single file.
   [[nodiscard]] virtual std::string_view extension() const { return {}; }
   /// Whether its output may have an ending that is known as some format's.

@@ -29,6 +29,7 @@ struct Function {
 struct Provenance {
   enum class Exporter : std::uint8_t { Other, TorchScript, Dynamo };
   Exporter exporter = Exporter::Other;
+  bool is_genai = false;  ///< onnxruntime-genai's builder wrote it.
 
   [[nodiscard]] bool is_pytorch() const { return exporter != Exporter::Other; }
 };

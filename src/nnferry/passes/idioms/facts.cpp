@@ -1,12 +1,14 @@
 #include "nnferry/passes/idioms/facts.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
 #include "nnferry/analysis/rearrange.h"
 #include "nnferry/analysis/symbols.h"
 #include "nnferry/graph/element.h"
+#include "nnferry/graph/limits.h"
 #include "nnferry/passes/idioms/pattern.h"
 
 namespace nnferry::idioms {
@@ -304,6 +306,34 @@ bool NanSources::may_reach(const Value& value) {
     open.insert(open.end(), each->producer()->inputs().begin(), each->producer()->inputs().end());
   }
   return has_found_;
+}
+
+std::string key_of(const Tensor& tensor) {
+  if (tensor.size() > limits::kTrackedElements || tensor.dtype() == DType::String) return {};
+  return Type::of(tensor).to_string() + tensor.bytes()->read_all();
+}
+
+std::string form_of(const Node& node) {
+  std::string key = node.full_name();
+  const auto append = [&](const std::string& part) { key += fmt::format(" {}:{}", part.size(), part); };
+  for (const Attribute& attribute : node.attributes) {
+    append(attribute.name);
+    if (const auto* number = std::get_if<std::int64_t>(&attribute.value)) {
+      append(std::to_string(*number));
+    } else if (const auto* real = std::get_if<double>(&attribute.value)) {
+      append(std::to_string(std::bit_cast<std::int64_t>(*real)));
+    } else if (const auto* text = std::get_if<std::string>(&attribute.value)) {
+      append(*text);
+    } else if (const auto* list = std::get_if<Ints>(&attribute.value)) {
+      for (const std::int64_t each : *list) append(std::to_string(each));
+    } else if (const auto* tensor = std::get_if<Tensor>(&attribute.value);
+               tensor != nullptr && !key_of(*tensor).empty()) {
+      append(key_of(*tensor));
+    } else {
+      return {};
+    }
+  }
+  return key;
 }
 
 }  // namespace nnferry::idioms

@@ -69,4 +69,9 @@ class NanSources {
   bool has_found_ = false;
 };
 
+/// Equal for equal tensors. Empty for a large one.
+std::string key_of(const Tensor& tensor);
+/// Equal for nodes of one operator with equal attributes. Empty if it cannot tell.
+std::string form_of(const Node& node);
+
 }  // namespace nnferry::idioms

@@ -32,10 +32,11 @@ std::size_t laid_out_inputs(const Node& node) {
                      "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or"})) {
     return node.inputs().size();
   }
-  if (is_any(&node, {"Relu",      "LeakyRelu",   "Elu",     "Selu",    "Celu",       "Gelu",     "Swish", "Mish",
-                     "HardSwish", "HardSigmoid", "Sigmoid", "Tanh",    "Softplus",   "Softsign", "Exp",   "Log",
-                     "Sqrt",      "Reciprocal",  "Neg",     "Abs",     "Erf",        "Not",      "Floor", "Ceil",
-                     "Round",     "Clip",        "Cast",    "Softmax", "LogSoftmax", "Split"})) {
+  if (is_any(&node,
+             {"Relu",      "LeakyRelu",   "Elu",     "Selu",    "Celu",       "Gelu",     "Swish",         "Mish",
+              "HardSwish", "HardSigmoid", "Sigmoid", "Tanh",    "Softplus",   "Softsign", "Exp",           "Log",
+              "Sqrt",      "Reciprocal",  "Neg",     "Abs",     "Erf",        "Not",      "Floor",         "Ceil",
+              "Round",     "Clip",        "Cast",    "Softmax", "LogSoftmax", "Split",    "nnferry::Round"})) {
     return 1;
   }
   const auto is_fixed = [&](std::size_t slot) { return node.input(slot) != nullptr && node.input(slot)->constant; };

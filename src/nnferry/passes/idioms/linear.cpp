@@ -50,7 +50,7 @@ void absorb_channel_bias(Node& convolution, bool keeps_keys) {
   }
   // A constant of a nested graph would be out of the convolution's sight.
   if (!bias->constant || !bias->is_weight || &add->graph() != &convolution.graph()) return;
-  if (keeps_keys && bias->role != Role::Unstated) return;
+  if (keeps_keys && bias->role != Role::Unstated && convolution.origin->op != "ConvInteger") return;
   if (bias->constant->rank() != 1) {
     if (!is_own) return;  // Its other users would train another copy.
     bias = Builder(convolution).reshaped(*bias, {bias->constant->size()});

@@ -26,8 +26,18 @@ struct Layer {
 std::int64_t directions_of(const Node& node) {
   return node.attributes.text("direction", "") == "bidirectional" ? 2 : 1;
 }
-std::int64_t hidden_size(const Node& node) { return node.input(kR)->constant->dims().back(); }
-std::size_t state_count(const Node& node) { return node.is("LSTM") ? 2 : 1; }
+/// Its weights are transposed, and their scales and zero points follow its other inputs.
+bool is_quantized(const Node& node) { return is(&node, "com.microsoft::DynamicQuantizeLSTM"); }
+bool is_lstm(const Node& node) { return node.is("LSTM") || is_quantized(node); }
+
+Ints dims_of_weight(const Node& node, std::size_t slot) {
+  Ints dims = node.input(slot)->constant->dims();
+  if (is_quantized(node)) std::swap(dims[1], dims[2]);
+  return dims;
+}
+
+std::int64_t hidden_size(const Node& node) { return dims_of_weight(node, kR).back(); }
+std::size_t state_count(const Node& node) { return is_lstm(node) ? 2 : 1; }
 
 /// `tanh` or `relu`, if PyTorch's module has these activations.
 std::optional<std::string> nonlinearity(const Node& node) {
@@ -40,12 +50,12 @@ std::optional<std::string> nonlinearity(const Node& node) {
   if (node.is("RNN") && repeats({"Relu"})) return "relu";
   const bool is_usual = given.empty() || (node.is("RNN") && repeats({"Tanh"})) ||
                         (node.is("GRU") && repeats({"Sigmoid", "Tanh"})) ||
-                        (node.is("LSTM") && repeats({"Sigmoid", "Tanh", "Tanh"}));
+                        (is_lstm(node) && repeats({"Sigmoid", "Tanh", "Tanh"}));
   return is_usual ? std::optional<std::string>("tanh") : std::nullopt;
 }
 
 bool is_native(const Node& node) {
-  if (!is_any(&node, {"LSTM", "GRU", "RNN"}) || node.input(kX)->type.rank() != 3) return false;
+  if ((!is_lstm(node) && !is_any(&node, {"GRU", "RNN"})) || node.input(kX)->type.rank() != 3) return false;
   const Attributes& attributes = node.attributes;
   const std::string direction = attributes.text("direction", "forward");
   if (attributes.has("clip") || attributes.integer("layout", 0) != 0 || attributes.integer("input_forget", 0) != 0 ||
@@ -54,15 +64,20 @@ bool is_native(const Node& node) {
       node.input(kPeepholes) != nullptr) {
     return false;
   }
-  const auto is_own = [](const Value* value, std::int64_t rank) {
-    return value->is_weight && value->constant && value->uses().size() == 1 && value->constant->rank() == rank;
+  const auto is_own = [&](const Value* value, std::int64_t rank) {
+    return (value->is_weight || is_quantized(node)) && value->constant && value->uses().size() == 1 &&
+           value->constant->rank() == rank;
   };
   if (!is_own(node.input(kW), 3) || !is_own(node.input(kR), 3)) return false;
-  const std::int64_t rows = hidden_size(node) * (node.is("LSTM") ? 4 : (node.is("GRU") ? 3 : 1));
+  const std::int64_t rows = hidden_size(node) * (is_lstm(node) ? 4 : (node.is("GRU") ? 3 : 1));
   const std::int64_t directions = directions_of(node);
   const Value* bias = node.input(kBias);
-  return node.input(kR)->constant->dims() == Ints{directions, rows, hidden_size(node)} &&
-         node.input(kW)->constant->dims() == Ints{directions, rows, node.input(kW)->constant->dims().back()} &&
+  for (std::size_t slot = kPeepholes + 1; slot < node.inputs().size(); ++slot) {
+    const std::optional<Tensor>& list = node.input(slot)->constant;
+    if (!list || (list->size() != directions && list->size() != directions * rows)) return false;
+  }
+  return dims_of_weight(node, kR) == Ints{directions, rows, hidden_size(node)} &&
+         dims_of_weight(node, kW) == Ints{directions, rows, dims_of_weight(node, kW).back()} &&
          (bias == nullptr || (is_own(bias, 2) && bias->constant->dims() == Ints{directions, 2 * rows}));
 }
 
@@ -121,7 +136,7 @@ class Stacker {
   [[nodiscard]] bool can_follow(const std::vector<Layer>& stack, const Node& next) const {
     constexpr std::size_t kTallest = 64;
     const Node& first = *stack.front().node;
-    if (stack.size() == kTallest || next.input(kX)->sole_user() != &next || next.op != first.op ||
+    if (stack.size() == kTallest || next.input(kX)->sole_user() != &next || next.op != first.op || is_quantized(next) ||
         next.origin->scope != first.origin->scope || nonlinearity(next) != nonlinearity(first) ||
         next.input(kR)->constant->dims() != first.input(kR)->constant->dims() ||
         next.input(kW)->constant->dims().back() != directions_of(first) * hidden_size(first) ||
@@ -175,6 +190,7 @@ class Stacker {
     Values inputs{x, first_state(stack, kInitialH, b), first_state(stack, kInitialC, b)};
     for (const Layer& layer : stack)
       inputs.insert(inputs.end(), {layer.node->input(kW), layer.node->input(kR), layer.node->input(kBias)});
+    if (is_quantized(first)) inputs.insert(inputs.end(), first.inputs().begin() + kPeepholes + 1, first.inputs().end());
     const Attributes attributes{
         {"cell", first.op}, {"nonlinearity", *nonlinearity(first)}, {"batch_first", std::int64_t{is_batch_first}}};
     const Node& node = b.node("nnferry::Recurrent", inputs, attributes, 1 + state_count(first));

@@ -7,6 +7,7 @@
 
 #include "nnferry/build/builder.h"
 #include "nnferry/graph/limits.h"
+#include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
 
 namespace nnferry::idioms {
@@ -17,40 +18,18 @@ bool is_shareable(const Node& node) {
   const auto is_weight = [](const Value* input) { return input != nullptr && input->is_weight; };
   return (node.domain.empty() || node.domain == "nnferry") && node.outputs().size() == 1 && node.output() != nullptr &&
          node.output()->type.is_tensor() && node.subgraphs().empty() && !node.op.starts_with("Random") &&
-         !node.op.ends_with("uantizeLinear") &&
+         !node.op.ends_with("uantizeLinear") && !is(&node, "nnferry::Round") &&
          !is_any(&node, {"Bernoulli", "Multinomial", "Dropout", "BatchNormalization"}) &&
          std::ranges::none_of(node.inputs(), is_weight);
 }
 
-std::string key_of(const Tensor& tensor) {
-  if (tensor.size() > limits::kTrackedElements || tensor.dtype() == DType::String) return {};
-  return Type::of(tensor).to_string() + tensor.bytes()->read_all();
-}
-
 /// Equal for nodes that compute the same. Empty if it cannot tell.
 std::string key_of(const Node& node) {
-  std::string key = node.full_name();
-  const auto append = [&](const std::string& part) { key += fmt::format(" {}:{}", part.size(), part); };
-  for (const Value* input : node.inputs()) {
-    const std::string content = input != nullptr && input->constant ? key_of(*input->constant) : "";
-    append(content.empty() ? std::to_string(std::bit_cast<std::uintptr_t>(input)) : content);
-  }
-  for (const Attribute& attribute : node.attributes) {
-    append(attribute.name);
-    if (const auto* number = std::get_if<std::int64_t>(&attribute.value)) {
-      append(std::to_string(*number));
-    } else if (const auto* real = std::get_if<double>(&attribute.value)) {
-      append(std::to_string(std::bit_cast<std::int64_t>(*real)));
-    } else if (const auto* text = std::get_if<std::string>(&attribute.value)) {
-      append(*text);
-    } else if (const auto* list = std::get_if<Ints>(&attribute.value)) {
-      for (const std::int64_t each : *list) append(std::to_string(each));
-    } else if (const auto* tensor = std::get_if<Tensor>(&attribute.value);
-               tensor != nullptr && !key_of(*tensor).empty()) {
-      append(key_of(*tensor));
-    } else {
-      return {};
-    }
+  std::string key = form_of(node);
+  for (const Value* input : key.empty() ? Values() : node.inputs()) {
+    std::string content = input != nullptr && input->constant ? idioms::key_of(*input->constant) : "";
+    if (content.empty()) content = std::to_string(std::bit_cast<std::uintptr_t>(input));
+    key += fmt::format(" ({}:{}", content.size(), content);
   }
   return key;
 }

@@ -104,6 +104,7 @@ bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
 }
 
 void Sizes::infer(Node& node) {
+  if (is(&node, "nnferry::Round")) node.output()->type = node.input(0)->type;
   if (!node.domain.empty() || !node.subgraphs().empty()) return;
   before_.clear();
   for (const Value* output : node.outputs()) before_.push_back(output != nullptr ? output->type : Type());

@@ -3,21 +3,95 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <unordered_map>
 
+#include "nnferry/graph/limits.h"
+#include "nnferry/graph/quantized.h"
+#include "nnferry/graph/text.h"
 #include "nnferry/passes/normalize/cleanup.h"
 
 namespace nnferry {
 
+namespace {
+
+Value& input_named(const Graph& graph, const std::string& name) {
+  const auto found = std::ranges::find(graph.inputs, name, &Value::name);
+  if (found != graph.inputs.end()) return **found;
+  Strings names;
+  for (const Value* input : graph.inputs) names.push_back(printable(input->name));
+  fail("the model has no input '{}'; its inputs are: {}", printable(name), fmt::join(names, ", "));
+}
+
+template <typename Number>
+Number parse_element(std::string_view text, const Value& input) {
+  const DType dtype = input.type.dtype;
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  if (dtype == DType::Bool && (text == "true" || text == "True" || text == "false" || text == "False"))
+    return text.size() == 4 ? 1 : 0;
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  bool fits = error == std::errc() && end == text.data() + text.size() &&
+              !((is_unsigned(dtype) || dtype == DType::Bool) && number < 0);
+  if (dtype == DType::Bool) fits = fits && number <= 1;
+  if constexpr (std::integral<Number>) {
+    if (is_integer(dtype) && bit_width(dtype) <= 32)
+      fits = fits && level_range(dtype).first <= number && number <= level_range(dtype).second;
+  }
+  if (!fits)
+    fail("input '{}' is {}, so it cannot be '{}'", printable(input.name), printable(input.type.to_string()),
+         printable(text));
+  return number;
+}
+
+template <typename Number>
+std::vector<Number> parse_elements(const Strings& texts, const Value& input, std::int64_t count) {
+  std::vector<Number> numbers;
+  for (const std::string& text : texts) numbers.push_back(parse_element<Number>(text, input));
+  numbers.resize(count, numbers[0]);
+  return numbers;
+}
+
+Tensor constant_for(const Value& input, const Strings& texts) {
+  const Type& type = input.type;
+  const std::string name = printable(input.name);
+  if (!type.is_tensor() || !(is_trainable(type.dtype) || is_integer(type.dtype) || type.dtype == DType::Bool))
+    fail("input '{}' is {}, but --set takes only tensors of numbers", name, printable(type.to_string()));
+  std::optional<Ints> dims = type.static_dims();
+  if (!dims && type.rank() == 1) dims = Ints{std::ssize(texts)};
+  if (!type.shape) dims = texts.size() == 1 ? Ints() : Ints{std::ssize(texts)};
+  if (!dims)
+    fail("input '{0}' is {1}, so --set needs its sizes: give them with --input {0}:DIMS", name,
+         printable(type.to_string()));
+  const std::int64_t count = element_count(*dims);
+  if (count > limits::kLoadedElements) fail("input '{}' has {} elements, which is too many for --set", name, count);
+  if (texts.size() != 1 && std::ssize(texts) != count)
+    fail("input '{}' is {}, but --set gives it {} values", name, printable(type.to_string()), texts.size());
+  return is_float(type.dtype) ? Tensor::from_floats(type.dtype, *dims, parse_elements<double>(texts, input, count))
+                              : Tensor::from_ints(type.dtype, *dims, parse_elements<std::int64_t>(texts, input, count));
+}
+
+}  // namespace
+
+Values set_inputs(Graph& graph, const Strings& settings) {
+  Values constants;
+  for (const std::string& setting : settings) {
+    const std::size_t equals = setting.rfind('=');
+    const Strings texts = equals == std::string::npos ? Strings() : split(setting.substr(equals + 1), ",[]");
+    if (equals == 0 || texts.empty()) fail("'{}' is not of the form NAME=VALUE, like sr=16000", printable(setting));
+    Value& input = input_named(graph, setting.substr(0, equals));
+    input.constant = constant_for(input, texts);
+    input.type = Type::of(*input.constant);
+    input.role = Role::Buffer;  // So that it is never taken for a weight.
+    std::erase(graph.inputs, &input);
+    constants.push_back(&input);
+  }
+  return constants;
+}
+
 void override_inputs(Graph& graph, const std::vector<InputSpec>& specs) {
   for (const InputSpec& spec : specs) {
-    const auto found = std::ranges::find(graph.inputs, spec.name, &Value::name);
-    if (found == graph.inputs.end()) {
-      Strings names;
-      for (const Value* input : graph.inputs) names.push_back(printable(input->name));
-      fail("the model has no input '{}'; its inputs are: {}", printable(spec.name), fmt::join(names, ", "));
-    }
-    Type& type = (*found)->type;
+    Type& type = input_named(graph, spec.name).type;
     const Type given = Type::tensor(spec.dtype.value_or(type.dtype), spec.shape);
     if ((!type.is_tensor() && type.kind != Type::Kind::Unknown) || (type.shape && type.rank() != given.rank()) ||
         (type.dtype != DType::Undefined && type.dtype != given.dtype)) {

@@ -10,6 +10,10 @@ namespace nnferry {
 /// Fixes or frees the inputs' dimensions.
 void override_inputs(Graph& graph, const std::vector<InputSpec>& specs);
 
+/// Makes constants of inputs. Each setting is `NAME=VALUE`: one number or truth value for all elements, or a list with
+/// commas. Returns those constants.
+Values set_inputs(Graph& graph, const Strings& settings);
+
 /// Makes the named values the outputs, and removes the nodes and inputs that they do not need.
 void select_outputs(Graph& graph, const Strings& names);
 

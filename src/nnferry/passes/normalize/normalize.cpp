@@ -69,6 +69,7 @@ void normalize(Model& model, const HasConverter& has_converter, Diagnostics& dia
       diagnostics.report(node, error.what());
     }
   });
+  opset::note_channel_blocks(graph);
   mark_weights(model);
   Normalizer(has_converter, infer_own, diagnostics).visit(graph);
   remove_dead_nodes(graph);

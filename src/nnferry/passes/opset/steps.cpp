@@ -96,6 +96,9 @@ const StepTable& steps() {
     add_grid_sample_definition(table);
     add_meaning_steps(table);
     add_ml_steps(table);
+    add_nchwc_steps(table);
+    add_qonnx_steps(table);
+    add_quantized_steps(table);
     add_microsoft_steps(table);
     add_resize_steps(table);
     add_retired_steps(table);

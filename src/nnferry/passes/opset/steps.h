@@ -64,6 +64,9 @@ class StepTable {
 
 const StepTable& steps();
 
+/// Tells the nodes of `com.microsoft.nchwc` their block size, which only the graph as a whole shows. Their steps need
+/// it.
+void note_channel_blocks(Graph& graph);
 /// Erases the hint on memory that every operator once took.
 void drop_memory_hint(Node& node);
 /// Takes the node's next step towards the newest form, and returns true. If none is left, marks it as the newest.
@@ -84,6 +87,9 @@ void add_grid_sample_definition(StepTable& table);
 void add_meaning_steps(StepTable& table);
 void add_ml_steps(StepTable& table);
 void add_microsoft_steps(StepTable& table);
+void add_nchwc_steps(StepTable& table);
+void add_qonnx_steps(StepTable& table);
+void add_quantized_steps(StepTable& table);
 void add_resize_steps(StepTable& table);
 void add_retired_steps(StepTable& table);
 void add_scan_steps(StepTable& table);

@@ -230,9 +230,6 @@ Paths paths_in(const Model& model) {
 }
 
 void invent_paths(Graph& graph) {
-  for_each_node(graph, separate_uneven_padding);
-  for_each_graph(graph, extend_concatenations);
-
   structure::Parts parts = structure::find_regions(graph);
   find_blocks(parts);
   for (Part& part : parts) divide_subgraphs(part);
@@ -265,16 +262,51 @@ void invent_paths(Graph& graph) {
   });
 }
 
+/// Takes the rounding of activations out of the data flow for a while, so that a quantized network gets the modules of
+/// its float twin. Each rounding comes back in the module that makes its input.
+class HiddenRounding {
+ public:
+  explicit HiddenRounding(Graph& graph) {
+    for_each_node(graph, [this](Node& node) {
+      Value* input = is(&node, "nnferry::Round") ? node.input(0) : nullptr;
+      if (input == nullptr || input->producer() == nullptr || is(input->producer(), "nnferry::Round")) return;
+      if (input->uses().size() > 1 || hidden_inputs_.contains(input)) return;
+      hidden_inputs_.insert(input);
+      hidden_.emplace_back(input, node.attributes);
+      node.output()->replace_uses_with(input);
+      node.graph().erase(node);
+    });
+  }
+
+  void restore() {
+    for (const auto& [value, attributes] : hidden_) {
+      const std::vector<Use> uses = value->uses();
+      Value* rounded = Builder::after(*value->producer()).op("nnferry::Round", {value}, attributes, value->type);
+      for (const Use& use : uses) use.node->set_input(use.slot, rounded);
+    }
+  }
+
+ private:
+  std::vector<std::pair<Value*, Attributes>> hidden_;
+  std::unordered_set<const Value*> hidden_inputs_;
+};
+
 }  // namespace
 
 bool recover_modules(Model& model) {
   const Paths paths = paths_in(model);
+  if (paths == Paths::None) {
+    for_each_node(*model.graph, separate_uneven_padding);
+    for_each_graph(*model.graph, extend_concatenations);
+  }
+  HiddenRounding rounding(*model.graph);
   if (paths == Paths::None) invent_paths(*model.graph);
   if (paths == Paths::OfWeights) {
     structure::Parts parts = structure::find_regions(*model.graph);
     find_blocks(parts);
     follow_keys(parts);
   }
+  rounding.restore();
   return paths == Paths::None;
 }
 

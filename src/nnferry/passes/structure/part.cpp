@@ -22,7 +22,8 @@ char letter_of_operator(const std::string& op) {
              "r LSTM GRU RNN Recurrent DynamicQuantizeLSTM",
              "n BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization "
              "SimplifiedLayerNormalization LayerNorm RMSNorm GroupNorm LRN",
-             "a Relu LeakyRelu PRelu Clip Elu Selu Celu Gelu Swish HardSwish Mish Sigmoid HardSigmoid Tanh Softplus",
+             "a Relu LeakyRelu PRelu Clip Elu Selu Celu Gelu Swish HardSwish Mish Sigmoid HardSigmoid Tanh Softplus "
+             "QuantizedSiLU QuantizedHardswish",
              "o MaxPool AveragePool LpPool",
              "g GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax",
              "z Pad",
@@ -48,6 +49,7 @@ const Value* kernel_of(const Node& node) { return node.input(node.op.starts_with
 char letter_of(const Node& node, const std::function<bool(const Value*)>& is_data) {
   const char letter = letter_of_operator(node.op);
   const Value* kernel = kernel_of(node);
+  if (is(&node, "nnferry::Round")) return 'q';
   if (node.is("Gather")) return node.input(0)->is_weight && node.input(0)->type.rank() == 2 ? 'e' : 'm';
   if (letter == 's') return is_data(node.input(0)) && is_data(node.input(1)) ? 'x' : 's';
   if (letter != 'c' && letter != 'u' && letter != 'l') return letter;
@@ -82,7 +84,8 @@ bool has_layer(const Node& node) {
     return node.inputs().size() == 2 && node.attributes.text("mode", "constant") == "constant" && pads.size() == 8 &&
            pads[0] == 0 && pads[1] == 0 && pads[4] == 0 && pads[5] == 0 && pads[2] + pads[6] > 0;
   }
-  return is_any(&node, {"Relu", "LeakyRelu", "Elu", "Gelu", "Swish", "HardSwish", "Mish", "Sigmoid", "Tanh"});
+  return is_any(&node, {"Relu", "LeakyRelu", "Elu", "Gelu", "Swish", "HardSwish", "Mish", "Sigmoid", "Tanh",
+                        "nnferry::QuantizedSiLU", "nnferry::QuantizedHardswish"});
 }
 
 void collect_members(Part& part, std::vector<Part*>& members) {

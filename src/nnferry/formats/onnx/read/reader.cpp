@@ -12,6 +12,7 @@
 #include "nnferry/io/file.h"
 #include "nnferry/passes/normalize/interface.h"
 #include "nnferry/schema/proto.h"
+#include "nnferry/schema/schema.h"
 
 namespace nnferry::onnx_format {
 namespace {
@@ -66,6 +67,11 @@ schema::ExternalData finder_in(ExternalFiles& files) {
   };
 }
 
+bool uses_default_domain(const onnx::GraphProto& graph) {
+  return std::ranges::any_of(
+      graph.node(), [](const onnx::NodeProto& node) { return node.domain().empty() || node.domain() == "ai.onnx"; });
+}
+
 Model read(const std::filesystem::path& path, const Bytes& bytes) {
   google::protobuf::Arena arena;
   auto& proto = *google::protobuf::Arena::CreateMessage<onnx::ModelProto>(&arena);
@@ -80,6 +86,9 @@ Model read(const std::filesystem::path& path, const Bytes& bytes) {
               .producer_version = proto.producer_version(),
               .ir_version = proto.ir_version(),
               .opsets = schema::read_opsets(proto.opset_import())};
+  // Tools that write only `ai.onnx.ml` leave the default domain out. ONNX Runtime then takes its newest opset.
+  if (!model.opsets.empty() && !model.opsets.contains("") && uses_default_domain(proto.graph()))
+    model.opsets[""] = schema::newest_opset("").value_or(1);
   for (const auto& entry : proto.metadata_props()) model.metadata.emplace_back(entry.key(), entry.value());
   model.graph = schema::read_graph(proto.graph(), model.opsets, external);
   for (const onnx::FunctionProto& function : proto.functions()) {

@@ -22,9 +22,11 @@ constexpr int kDefaultOpset = 17;
 
 int newest_opset() { return schema::newest_opset("").value_or(kDefaultOpset); }
 
-bool rewrites_nodes(const Options& options) {
-  return options.onnx.opset || options.onnx.simplify || options.onnx.fp16 || options.dynamic_batch;
+bool changes_constants(const Options& options) {
+  return options.onnx.simplify || options.onnx.fp16 || options.dynamic_batch || options.dequantize;
 }
+
+bool rewrites_nodes(const Options& options) { return options.onnx.opset || changes_constants(options); }
 
 int opset_for(const Model& model, const OnnxOptions& options) {
   const auto own = model.opsets.find("");
@@ -67,10 +69,9 @@ void drop_unused_constants(Graph& graph) {
 }
 
 ModelFile file_for(const Model& model, const Options& options) {
-  const bool changes_constants = options.onnx.simplify || options.onnx.fp16 || options.dynamic_batch;
-  if (changes_constants || !options.outputs.empty()) for_each_graph(*model.graph, drop_unused_constants);
-  return ModelFile::of_graph(
-      model, {.input_shapes = !options.inputs.empty() || options.dynamic_batch, .constants = changes_constants});
+  if (changes_constants(options) || !options.outputs.empty()) for_each_graph(*model.graph, drop_unused_constants);
+  return ModelFile::of_graph(model, {.input_shapes = !options.inputs.empty() || options.dynamic_batch,
+                                     .constants = changes_constants(options)});
 }
 
 Translation translation_of(ModelFile file, const Options& options) {
@@ -193,7 +194,9 @@ class OnnxWriter final : public Writer {
     check_replaceable_file(out, force);
   }
 
-  Translation translate(Model& model, const Options& options, const Reload& reload) const override {
+  Translation translate(Model& model, const Options& given, const Reload& reload) const override {
+    Options options = given;
+    options.onnx.simplify |= !options.constants.empty();
     std::vector<Problem> problems;
     if (!model.source_operators.empty()) return translate_foreign(model, options, reload);
     if (rewrites_nodes(options)) {
@@ -210,7 +213,7 @@ class OnnxWriter final : public Writer {
 
   std::vector<Problem> inspect(Model& model, const Options& options, const Reload& reload) const override {
     std::vector<Problem> problems = translate(model, options, reload).problems;
-    if (!rewrites_nodes(options) && model.source_operators.empty()) infer_types(model);
+    if (!rewrites_nodes(options) && options.constants.empty() && model.source_operators.empty()) infer_types(model);
     return problems;
   }
 };

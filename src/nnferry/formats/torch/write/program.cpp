@@ -13,13 +13,16 @@
 #include "nnferry/formats/torch/write/modules/variables.h"
 #include "nnferry/formats/torch/write/passes/aliases.h"
 #include "nnferry/formats/torch/write/passes/frozen.h"
+#include "nnferry/formats/torch/write/passes/genai.h"
 #include "nnferry/formats/torch/write/passes/parameters.h"
-#include "nnferry/formats/torch/write/passes/straight_through.h"
 #include "nnferry/formats/torch/write/python/tidy.h"
-#include "nnferry/passes/idioms/dequantize.h"
+#include "nnferry/formats/torch/write/signature.h"
+#include "nnferry/passes/idioms/branches.h"
 #include "nnferry/passes/idioms/idioms.h"
 #include "nnferry/passes/idioms/linear.h"
 #include "nnferry/passes/normalize/normalize.h"
+#include "nnferry/passes/quantization/quantization.h"
+#include "nnferry/passes/quantization/straight_through.h"
 #include "nnferry/passes/structure/modules.h"
 
 namespace nnferry::pytorch {
@@ -41,37 +44,9 @@ DType float_type_of(Graph& graph) {
   return input == graph.inputs.end() ? DType::Float32 : (*input)->type.dtype;
 }
 
-/// Like `mask: int64[batch, 128]`. Names from the model are escaped as in a string literal.
-std::string describe(std::string_view name, const Type& type) {
-  std::string text = fmt::format("{}: ", name.substr(std::min(name.find_first_not_of(' '), name.size())));
-  if (type.is_tensor() && type.shape) {
-    Strings sizes;
-    for (const Dim& dim : *type.shape)
-      sizes.push_back(dim.to_string().find('?') == std::string::npos ? dim.to_string() : "?");
-    text += fmt::format("{}[{}]", name_of(type.dtype), fmt::join(sizes, ", "));
-  } else {
-    text += type.to_string();
-  }
-  // No quote of the model's may end the docstring.
-  std::ranges::replace(text, '"', '\'');
-  const std::string literal = py::str(text).text();
-  return "\n    " + literal.substr(1, literal.size() - 2);
-}
-
 py::Expr copy_of(const py::Expr& value, const Type& type) {
   if (!type.is_tensor()) return helper("copy", {value});
   return value.method(type.dtype == DType::String ? "copy" : "clone");
-}
-
-py::Statement document(const Graph& graph, const py::Statement& forward) {
-  std::string text = "Runs the model.";
-  if (!graph.inputs.empty()) text += "\n\nArgs:";
-  for (std::size_t i = 0; i < graph.inputs.size(); ++i)
-    text += describe(forward.parameters[i + 1].name.text(), graph.inputs[i]->type);
-  text += "\n\nReturns:";
-  for (std::size_t i = 0; i < graph.outputs().size(); ++i)
-    text += describe(graph.ports()[i].name, graph.outputs()[i]->type);
-  return py::docstring(text + '\n');
 }
 
 }  // namespace
@@ -81,6 +56,10 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   if (graph.outputs().empty()) fail("the model has no outputs");
   CustomCalls custom(model, options.custom_ops);
   if (!options.flat) separate_merged_parameters(model);
+  if (!options.flat) restore_builder_names(model);
+  const bool has_classes = options.merges_statements && !options.flat;
+  std::optional<Cache> cache;
+  if (has_classes) cache.emplace(graph);
   PrecisionOptions lowering{.is_chosen_later = true};
   const auto see = [&](Node& node) {
     lowering.idle_casts.see(node);
@@ -89,21 +68,30 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   normalize(model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics, see);
   std::vector<Premise> premises;
   bool keeps_keys = !options.flat && model.provenance.is_pytorch();
+  const bool is_quantized = diagnostics.empty() && has_quantization(graph);
+  if (is_quantized && options.dequantize) dequantize(model, diagnostics);
   if (diagnostics.empty()) {  // These take every node to be valid.
+    const bool has_layers = is_quantized && !options.dequantize && !options.flat;
+    if (has_layers) unify_quantization(model);
     fuse_log_softmax(graph);
+    if (cache) cache->gather_inputs();
     if (!options.flat) premises = recover_idioms(graph, model.provenance);
+    if (has_classes) merge_branches(graph);
     if (!options.flat) absorb_convolution_biases(graph, model.provenance.is_pytorch());
     fuse_linear_layers(graph);
     if (!options.flat) {
       restore_keys(graph);
+      restore_builder_layers(model);
       drop_made_up_affines(model);
       separate_shared_vectors(model);
       tie_copied_tables(graph);
       name_packed_weights(model);
     }
+    if (has_layers) absorb_rounding(graph);
     delay_dequantization(graph);
     lowering.quantized = carry_gradients(graph);
     if (!options.flat && recover_modules(model)) keeps_keys = false;
+    if (cache) cache->thread_through_layers();
   }
 
   State state(keeps_keys, find_frozen_weights(graph));
@@ -131,15 +119,22 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   py::Exprs results;
   py::Exprs annotations;
   const auto aliases = find_state_aliases(graph);
-  for (const Value* output : graph.outputs()) {
+  const std::optional<Series> present = cache ? cache->present() : std::nullopt;
+  for (std::size_t slot = 0; slot < graph.outputs().size(); ++slot) {
+    const Value* output = graph.outputs()[slot];
     if (output == nullptr) fail("an output of the model is never computed");
-    const py::Expr result = emitter.operand(graph.sink(), results.size());
+    const py::Expr result = emitter.operand(graph.sink(), slot);
+    if (present && slot == present->first) {
+      std::ranges::move(spread_present(result, *present), std::back_inserter(results));
+      annotations.insert(annotations.end(), present->size(), py::name("Tensor"));
+      continue;
+    }
     // A caller may change a result in place.
     const bool is_shared = aliases.contains(output) && !emitter.is_on_host(*output);
     results.push_back(is_shared ? copy_of(result, output->type) : result);
     annotations.push_back(annotation(output->type));
   }
-  emitter.add(py::give_back(results.size() == 1 ? results[0] : py::tuple(results)));
+  emitter.add(py::give_back(results.size() == 1 && !present ? results[0] : py::tuple(results)));
   forward.value = modules::result_annotation(annotations);
   forward.body = emitter.finish(graph);
 
@@ -147,8 +142,12 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
                   .tensors = state.tensors(),
                   .ties = state.ties(),
                   .custom_functions = std::move(functions)};
+  program.has_quantized_weights = is_quantized && std::ranges::any_of(program.tensors, [](const StoredTensor& stored) {
+                                    return stored.kind == StoredTensor::Kind::Buffer && stored.tensor.rank() > 1 &&
+                                           !is_trainable(stored.tensor.dtype());
+                                  });
   py::Block& body = program.forward.body;
-  if (options.merges_statements && !options.flat) {
+  if (has_classes) {
     Strings output_names;
     for (const Port& port : graph.ports()) output_names.push_back(port.name);
     nest_modules(program, state.members(), emitter.facts(), names, output_names);
@@ -164,7 +163,8 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   for (py::Statement& type : program.classes) std::ranges::for_each(type.body, py::limit_nesting);
   const py::Block checks = check_premises(premises, program.forward);
   body.insert(body.begin(), checks.begin(), checks.end());
-  if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward));
+  if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward, cache ? &*cache : nullptr));
+  if (cache && cache->past()) spread_past(program.forward, *cache->past(), names);
   return program;
 }
 
@@ -180,9 +180,11 @@ std::string summarize(const Program& program) {
   const auto counted = [](std::int64_t count, std::string_view noun) {
     return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
   };
-  return fmt::format("{}{}, {}", counted(parameters, "parameter"),
+  const std::string advice =
+      program.has_quantized_weights ? ". Its quantized weights do not train: --dequantize gives the float model" : "";
+  return fmt::format("{}{}, {}{}", counted(parameters, "parameter"),
                      frozen > 0 ? fmt::format(" ({} frozen)", fmt::group_digits(frozen)) : "",
-                     counted(tables, "fixed table"));
+                     counted(tables, "fixed table"), advice);
 }
 
 }  // namespace nnferry::pytorch

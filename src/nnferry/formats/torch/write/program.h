@@ -21,6 +21,7 @@ struct Program {
   std::vector<StoredTensor> tensors;
   std::vector<Tie> ties;
   std::vector<CustomFunction> custom_functions;
+  bool has_quantized_weights = false;
   /// Without `merges_statements`: the path that each attribute has in the nested classes.
   std::map<std::string, std::string> paths;
 };
@@ -31,6 +32,7 @@ struct TranslateOptions {
   bool merges_statements = true;
   /// One class and a statement for each node, with no idioms recovered.
   bool flat = false;
+  bool dequantize = false;
 };
 
 /// Runs the passes that the writer needs on `model`, and converts it. The result is of no use if anything is reported.

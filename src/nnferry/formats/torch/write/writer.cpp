@@ -8,7 +8,7 @@ namespace {
 namespace fs = std::filesystem;
 
 TranslateOptions translate_options(const Options& options) {
-  TranslateOptions result{.flat = options.flat};
+  TranslateOptions result{.flat = options.flat, .dequantize = options.dequantize};
   for (const std::string& text : options.custom_ops) {
     const CustomOp& custom = result.custom_ops.emplace_back(CustomOp::parse(text));
     if (!custom.file.empty() && file_bytes(custom.file)->read_all().find(custom.function) == std::string::npos) {
@@ -20,7 +20,8 @@ TranslateOptions translate_options(const Options& options) {
 
 void write(const Program& program, const Strings& sources, const Options& options, const fs::path& out,
            const WriteProgress& progress) {
-  RecordedOptions recorded{options.inputs, options.outputs, {}, options.dynamic_batch, options.flat};
+  RecordedOptions recorded{options.inputs,     options.outputs,  {}, options.dynamic_batch, options.flat,
+                           options.dequantize, options.constants};
   if (options.weights) {
     recorded.weights = fs::absolute(*options.weights)
                            .lexically_normal()
@@ -44,6 +45,9 @@ class TorchWriter final : public Writer {
     if (options.flat) given.emplace_back("--flat");
     return given;
   }
+
+  /// Normalizing would lose what the exporter left of the source's casts and merged parameters.
+  [[nodiscard]] bool dequantizes() const override { return true; }
 
   [[nodiscard]] std::string usage(std::string_view stem) const override {
     return fmt::format("PyTorch as a package folder (-o {})", stem);

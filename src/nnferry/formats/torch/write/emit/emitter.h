@@ -70,6 +70,8 @@ class Emitter {
   /// Defines `dtype` and `device` at the top, and returns all that was written. `graph` is the main one.
   py::Block finish(const Graph& graph);
 
+  void note_cached(const py::Expr& variable) { facts_.cached.insert(variable.variable()); }
+
  private:
   void emit(Node& node);
   /// A variable for the object, whose type the later steps can look up.

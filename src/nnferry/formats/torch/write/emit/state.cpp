@@ -72,6 +72,7 @@ bool Member::is_fixed_table() const {
 }
 
 bool Member::holds_weights() const {
+  if (kind == Kind::Layer && kind_name.starts_with("quantize")) return false;
   if (kind != Kind::Buffer) return kind != Kind::Strings;
   const DType dtype = entries[0].dtype;
   const auto rank = std::ranges::count(value.children(), py::Expr::Kind::Literal, &py::Expr::kind);
@@ -160,7 +161,7 @@ py::Expr State::declare(std::string_view hint, const Tensor& tensor, Stored kind
 }
 
 bool State::can_hold(const LayerTensor& tensor) const {
-  if (tensor.value == nullptr) return true;
+  if (tensor.value == nullptr || !tensor.part.empty()) return true;
   const auto home = homes_.find(identity_of(*tensor.value));
   if (tensor.layout == Layout::Other) return home == homes_.end() && tensor.value->uses().size() == 1;
   return home == homes_.end() ||
@@ -175,7 +176,8 @@ std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, co
     signature += fmt::format(" {}", fmt::join(node.origin->scope, "."));
   for (const LayerTensor& entry : tensors) {
     const std::string identity = entry.value != nullptr ? identity_of(*entry.value) : identity_of(*entry.tensor, true);
-    signature += fmt::format(" {} {} {}:{}", entry.name, static_cast<int>(entry.layout), identity.size(), identity);
+    signature +=
+        fmt::format(" {} {} {}:{}", entry.name + entry.part, static_cast<int>(entry.layout), identity.size(), identity);
   }
   const bool has_weights =
       std::ranges::any_of(tensors, [](const LayerTensor& entry) { return entry.value != nullptr; });
@@ -197,18 +199,29 @@ std::optional<py::Expr> State::layer(const Node& node, std::string_view kind, co
     if (entry.value != nullptr) {
       identified_.push_back(entry.value->constant->bytes());
       const auto [home, is_new] =
-          homes_.try_emplace(identity_of(*entry.value), Home{key, entry.layout, entry.value->is_weight});
-      if (!is_new && entry.layout != Layout::Other) {
+          homes_.try_emplace(identity_of(*entry.value) + entry.part, Home{key, entry.layout, entry.value->is_weight});
+      if (!is_new && (entry.layout != Layout::Other || !entry.part.empty())) {
         ties_.push_back({key, home->second.key});
         continue;
       }
     }
     Stored stored = entry.name == "weight" || entry.name == "bias" ? Stored::Parameter : Stored::Buffer;
-    if (entry.value != nullptr) stored = kind_of(*entry.value);
+    if (entry.value != nullptr && entry.part.empty()) stored = kind_of(*entry.value);
+    if (!entry.part.empty() && !is_trainable(entry.tensor->dtype())) stored = Stored::Buffer;
     tensors_.push_back({key, laid_out(entry), stored});
-    members_.back().entries.push_back({entry.name, tensors_.back().tensor.dtype(), tensors_.back().is_parameter()});
+    members_.back().entries.push_back({entry.name, tensors_.back().tensor.dtype(),
+                                       tensors_.back().is_parameter() || tensors_.back().tensor.size() == 0});
   }
   return layers_[signature] = self().attr(name);
+}
+
+py::Expr State::side_layer(std::string_view kind, const py::Expr& constructor,
+                           const std::vector<LayerTensor>& tensors) {
+  const std::string name = names_.fresh("", kind);
+  members_.push_back({.kind = Member::Kind::Layer, .name = name, .value = constructor, .kind_name = std::string(kind)});
+  for (const LayerTensor& entry : tensors)
+    tensors_.push_back({name + '.' + entry.name, laid_out(entry), Stored::Buffer});
+  return self().attr(name);
 }
 
 std::optional<py::Expr> State::any_tensor(std::optional<DType> dtype) const {

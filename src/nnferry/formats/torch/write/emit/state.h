@@ -45,6 +45,7 @@ struct LayerTensor {
   const Value* value;  ///< Null for a tensor that the source does not have.
   Layout layout = Layout::AsIs;
   std::optional<Tensor> tensor;  ///< For `Layout::Other`, and without a value.
+  std::string part;              ///< Set for one of several tensors that together stand for the value. It tells which.
 };
 
 /// An attribute of the flat module.
@@ -98,6 +99,9 @@ class State {
   /// one of its tensors is needed in another layout too; the caller then computes with `reference`.
   std::optional<py::Expr> layer(const Node& node, std::string_view kind, const py::Expr& constructor,
                                 const std::vector<LayerTensor>& tensors);
+
+  /// A submodule that the source does not have, so that it belongs wherever it is called.
+  py::Expr side_layer(std::string_view kind, const py::Expr& constructor, const std::vector<LayerTensor>& tensors);
 
   /// An expression for some stored tensor. If a type is given, one that has it and follows the module.
   [[nodiscard]] std::optional<py::Expr> any_tensor(std::optional<DType> dtype) const;

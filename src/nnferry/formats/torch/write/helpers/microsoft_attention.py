@@ -27,11 +27,25 @@ def rotate_by_position(
     sin: Tensor,
     heads: int = 0,
     interleaved: bool = False,
+    sections: tuple[int, int, int] | None = None,
+    in_turn: bool = False,
 ) -> Tensor:
-    """Rotary embedding. `positions` has one entry for each token, or is the first token's."""
+    """Rotary embedding. `positions` has one entry for each token, or is the first token's.
+
+    With `sections`, it has a time, a row and a column for each. So many angles follow each of those, in a run or in turn.
+    """
     if positions.dim() < 2:
         positions = positions + torch.arange(x.shape[-2], device=x.device)[None]
-    cos, sin = (table[positions[:, None]].to(x.dtype) for table in (cos, sin))
+    if sections is None:
+        cos, sin = (table[positions[:, None]].to(x.dtype) for table in (cos, sin))
+    else:
+        angles = range(sum(sections))
+        if in_turn:
+            kinds = [i % 3 if i < 3 * sections[i % 3] else 0 for i in angles]
+        else:
+            kinds = [kind for kind, size in enumerate(sections) for _ in range(size)]
+        rows = positions[kinds].movedim(0, -1)[:, None]
+        cos, sin = (table[rows, list(angles)].to(x.dtype) for table in (cos, sin))
     if x.dim() == 4:
         return rotate_features(x, cos, sin, interleaved)
     x = heads_first(x, heads or x.shape[2] // (2 * cos.shape[-1]))
@@ -98,7 +112,7 @@ def multi_head_attention(
 
 def extend_cache(past: Tensor | None, new: Tensor, slots: Tensor, total: int) -> Tensor:
     """Writes `new` at each row's `slots`. The cache keeps what is before them, and is zero after them."""
-    past = new[:, :, :0] if past is None else past.to(new.dtype)
+    past = new[:, :, :0] if past is None or not past.shape[2] else past.to(new.dtype)
     past = F.pad(past, (0, 0, 0, max(total - past.shape[2], 0)))
     is_old = torch.arange(past.shape[2], device=new.device) < slots[:, :1]
     past = torch.where(is_old[:, None, :, None], past, 0)
@@ -145,6 +159,7 @@ def group_query_attention(
     heads: int,
     kv_heads: int,
     past: tuple[Tensor, Tensor] | None = None,
+    norms: tuple[Tensor, Tensor, float] | None = None,
     rotary: tuple[Tensor, Tensor] | None = None,
     positions: Tensor | None = None,
     interleaved: bool = False,
@@ -159,7 +174,7 @@ def group_query_attention(
 
     `last` is the place of each row's last token, and `total` the length of the longest row. A query of that length
     is a prompt: it starts the cache, and its shorter rows are padded at the end. Where `key` and `value` are `None`,
-    the query holds them too.
+    the query holds them too. `norms` has the weights of an RMSNorm for each head's queries and keys, and its epsilon.
     """
     if key is None or value is None:
         packed = heads_first(query, heads + 2 * kv_heads)
@@ -167,6 +182,9 @@ def group_query_attention(
     else:
         query = heads_first(query, heads)
         key, value = heads_first(key, kv_heads), heads_first(value, kv_heads)
+    if norms is not None:
+        query = F.rms_norm(query, query.shape[3:], norms[0].to(query.dtype), norms[2])
+        key = F.rms_norm(key, key.shape[3:], norms[1].to(key.dtype), norms[2])
     length = query.shape[2]
     last = last.reshape(-1, 1).long()
     start = torch.zeros_like(last) if length == total else last + 1 - length

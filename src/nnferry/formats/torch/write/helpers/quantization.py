@@ -90,14 +90,19 @@ def dequantize(
     return (steps * factor).to(dtype or scale.dtype)
 
 
-def quantize_dynamic(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Fits the range of uint8 to `x`. Returns the numbers as floats, the scale and the zero point."""
+def fit_uint8(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The scale and the zero point with which uint8 spans the numbers of `x` and zero."""
     values = full_precision(x.detach())
     low, high = torch.aminmax(values) if x.numel() else values.new_zeros(2)
     low, high = low.clamp(max=0), high.clamp(min=0)
     scale = torch.where(high == low, 1, (high - low) / torch.full_like(low, 255))
-    zero_point = (-low / scale).clamp(0, 255).round().to(torch.uint8)
-    return quantize(x, scale, zero_point, 0, 255), scale, zero_point
+    return scale, (-low / scale).clamp(0, 255).round()
+
+
+def quantize_dynamic(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the numbers as floats, the scale and the zero point."""
+    scale, zero_point = fit_uint8(x)
+    return quantize(x, scale, zero_point, 0, 255), scale, zero_point.to(torch.uint8)
 
 
 def without_zero_point(x: Tensor, zero_point: Tensor | None, axis: int = 1) -> Tensor:

@@ -15,6 +15,11 @@ from .precision import full_precision
 from .reduction import value_range
 
 
+def kernel_spans(weight: Tensor, dilations: Sequence[int]) -> list[int]:
+    pairs = zip(weight.shape[2:], dilations, strict=True)
+    return [(size - 1) * dilation + 1 for size, dilation in pairs]
+
+
 def same_pads(
     x: Tensor, spans: Sequence[int], strides: Sequence[int], lower: bool = False
 ) -> list[int]:
@@ -100,17 +105,18 @@ def trim_to_shape(
     strides: Sequence[int],
     dilations: Sequence[int],
     extra: Sequence[int],
-    shape: Sequence[int],
+    shape: Sequence[int] | None,
     upper: bool,
 ) -> list[int]:
-    """What to take off each end of a transposed convolution's full result to leave `shape`."""
+    """What to take off each end of a transposed convolution's full result to leave `shape`.
+
+    Without that, the result is at most the input's size times the stride.
+    """
     starts, ends = [], []
-    for axis, wanted in enumerate(shape):
-        full = (
-            (x.shape[2 + axis] - 1) * strides[axis]
-            + (weight.shape[2 + axis] - 1) * dilations[axis]
-            + 1
-        )
+    for axis, span in enumerate(kernel_spans(weight, dilations)):
+        full = (x.shape[2 + axis] - 1) * strides[axis] + span
+        usual = min(x.shape[2 + axis] * strides[axis], full + extra[axis])
+        wanted = usual if shape is None else shape[axis]
         total = max(full + extra[axis] - wanted, 0)
         starts.append(total // 2 if upper else total - total // 2)
         ends.append(full - wanted - starts[-1])

@@ -75,7 +75,9 @@ class Writer {
           return data.contains(each.variable()) ? definitions_.at(each.variable()) : SIZE_MAX;
         });
       }
-      std::ranges::stable_sort(module.outputs, {}, [&](const Expr& each) { return definitions_.at(each.variable()); });
+      std::ranges::stable_sort(module.outputs, {}, [&](const Expr& each) {
+        return std::pair(tree_->facts->cached.contains(each.variable()), definitions_.at(each.variable()));
+      });
     }
   }
 

@@ -83,6 +83,7 @@ std::string name_by_source(const Expr& value) {
   if (const std::string_view known = look_up(kResults, callee->text()); !known.empty()) return std::string(known);
   if (py::member_name(*callee)) {
     const std::string& member = callee->text();
+    if (member.starts_with("quantize") && value.children().size() > 1) return name_by_source(value.children()[1]);
     const auto holds = [&](std::string_view kind) { return member.find(kind) != std::string::npos; };
     return is_item || std::ranges::any_of(
                           std::array{"conv", "fc", "norm", "block", "linear", "bn", "layer", "self", "stage", "reduce"},
@@ -158,8 +159,8 @@ class Lives {
 void name_outputs(const py::Block& body, const Strings& names) {
   constexpr std::size_t kLongest = 24;
   const py::Exprs& results = body.back().value.children();
-  if (body.back().value.kind() != Kind::Tuple || results.size() != names.size()) return;
-  for (std::size_t i = 0; i < names.size(); ++i) {
+  if (body.back().value.kind() != Kind::Tuple) return;
+  for (std::size_t i = 0; i < std::min(names.size(), results.size()) && results[i].kind() != Kind::Starred; ++i) {
     const bool is_plain = names[i].size() <= kLongest && names[i].find_first_of("/:.") == std::string::npos &&
                           !names[i].empty() && std::isalpha(static_cast<unsigned char>(names[i][0])) != 0;
     if (is_plain && results[i].variable() != nullptr && results[i].variable()->holds_memory)

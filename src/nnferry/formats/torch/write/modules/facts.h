@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "nnferry/formats/torch/write/python/expr.h"
 #include "nnferry/graph/type.h"
@@ -17,6 +18,7 @@ struct Facts {
   };
 
   std::unordered_map<const py::Variable*, Fact> variables;
+  std::unordered_set<const py::Variable*> cached;  ///< They go to the cache that the model returns.
   DType float_type = DType::Float32;
   py::Expr dtype = py::variable("dtype", false);  ///< What `float_type` has become when the module runs.
   py::Expr device = py::variable("device", false);

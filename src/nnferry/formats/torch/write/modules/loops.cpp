@@ -40,6 +40,14 @@ std::string item_hint(const Module& list) {
   return is_plural ? list.name.substr(0, list.name.size() - 1) : "layer";
 }
 
+/// The layer whose tensors the statement takes from a cache.
+std::optional<std::int64_t> cache_layer(const py::Statement& statement) {
+  const Expr& value = statement.value;
+  const py::Variable* list = value.kind() == Expr::Kind::Subscript ? value.children()[0].variable() : nullptr;
+  const bool is_cache = list != nullptr && list->hint == "cache" && statement.target.kind() == Expr::Kind::Tuple;
+  return is_cache ? value.children()[1].as_int() : std::nullopt;
+}
+
 struct Loop {
   std::size_t begin;
   std::size_t length;  ///< Of a round.
@@ -70,7 +78,7 @@ class Roller {
       forms_.push_back(i);
       if (body_[i].kind != py::Statement::Kind::Assign || std::ranges::any_of(targets, is_reassigned)) continue;
       for (std::size_t place = 0; place < targets.size(); ++place) slots_[targets[place].variable()] = {i, place};
-      const auto [entry, is_new] = latest.try_emplace(form_of(body_[i].value), i);
+      const auto [entry, is_new] = latest.try_emplace(cache_layer(body_[i]) ? "cache" : form_of(body_[i].value), i);
       if (is_new) continue;
       forms_[i] = forms_[entry->second];
       next_alike_[std::exchange(entry->second, i)] = i;
@@ -148,7 +156,9 @@ class Roller {
     for (std::size_t i = start; i < end; ++i) {
       const py::Statement& earlier = body_[i - loop.length];
       if (!follows(earlier.target, body_[i].target, i, loop, items)) return false;
-      if (!follows(earlier.value, body_[i].value, i, loop, items)) return false;
+      const std::optional<std::int64_t> layer = i == start ? cache_layer(earlier) : std::nullopt;
+      if (layer ? cache_layer(body_[i]) != *layer + 1 : !follows(earlier.value, body_[i].value, i, loop, items))
+        return false;
       for (const Expr& variable : targets_of(earlier)) {
         const auto reader = last_readers_.find(variable.variable());
         if (reader != last_readers_.end() && reader->second >= end) return false;
@@ -217,6 +227,13 @@ class Roller {
       const Module& item = *list->items[*(*first)->index + loop.rounds - 1];
       return path_to(*module, item, items[static_cast<std::size_t>(first - loop.firsts.begin())]);
     });
+    if (const std::optional<std::int64_t> first = cache_layer(body_[loop.begin])) {
+      const Expr& cache = body[0].value.children()[0];
+      const bool is_whole = *first == 0 && !lists.empty() && lists[0].kind() != Expr::Kind::Subscript;
+      items.push_back(body[0].target);
+      lists.push_back(is_whole ? cache : cache[py::slice(*first, *first + static_cast<std::int64_t>(loop.rounds))]);
+      body.erase(body.begin());
+    }
     if (items.empty()) {
       items.push_back(py::name("_"));
       lists.push_back(py::builtin("range", {loop.rounds}));

@@ -121,7 +121,9 @@ class Matcher {
     std::string& text = pattern_.text;
     const bool is_function = context.name == "activation" && is_activation(expr);
     if (is_function ||
-        (attribute_.empty() ? is_number(expr) && !context.is_fixed : context.is_argument && is_setting(expr))) {
+        (attribute_.empty()
+             ? is_number(expr) && !context.is_fixed
+             : context.is_argument && (is_setting(expr) || (context.name == "mode" && expr.kind() == Kind::Literal)))) {
       text += '?';
       pattern_.holes.push_back({expr, std::string(context.name), attribute_, context.is_keyword, context.shape});
       return fillings_ != nullptr ? std::optional((*fillings_)[pattern_.holes.size() - 1]) : std::nullopt;
@@ -165,8 +167,15 @@ Signatures layer_signatures() {
   const auto add = [&](const Strings& names, const Signature& signature) {
     for (const std::string& name : names) signatures[name] = signature;
   };
+  const auto add_quantized = [&](const std::string& name) {
+    Signature& signature = signatures["Quantized" + name] = signatures[name];
+    if (signature.options.empty()) signature.options = {{"bias", true}};
+    signature.options.insert(signature.options.end(),
+                             {{"mode", py::str("static")}, {"bits", 8}, {"block_size", 0}, {"symmetric", true}});
+  };
   add({"Linear", "TransposedLinear"}, {{"in_features", "out_features"}});
-  add({"Embedding"}, {{"num_embeddings", "features"}});
+  add_quantized("Linear");
+  add({"Embedding", "QuantizedEmbedding"}, {{"num_embeddings", "features"}});
   add({"LayerNorm", "RMSNorm"}, {{"features"}});
   add({"GroupNorm"}, {{"groups", "channels"}});
   add({"PReLU"}, {{"channels"}});
@@ -176,11 +185,13 @@ Signatures layer_signatures() {
   add({"max_pool2d"}, {{"input", "pool_size"}});
   add({"leaky_relu"}, {{"input", "negative_slope"}});
   add({"range"}, {{"depth"}});
-  add({"LSTM", "GRU", "RNN"}, {{"input_size", "hidden_size"}});
+  add({"LSTM", "GRU", "RNN", "DynamicQuantizedLSTM"}, {{"input_size", "hidden_size"}});
   for (const std::string rank : {"1d", "2d", "3d"}) {
     add({"Conv" + rank, "ConvTranspose" + rank},
         {{"in_channels", "out_channels", "kernel_size"},
          {{"stride", 1}, {"padding", 0}, {"output_padding", 0}, {"dilation", 1}, {"groups", 1}, {"bias", true}}});
+    add_quantized("Conv" + rank);
+    add_quantized("ConvTranspose" + rank);
     add({"BatchNorm" + rank, "InstanceNorm" + rank}, {{"channels"}});
   }
   return signatures;

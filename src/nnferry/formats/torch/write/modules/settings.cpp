@@ -49,6 +49,7 @@ Expr annotation_of(const Column& values) {
     Expr type = py::name(value->as_int()                                       ? "int"
                          : value->text() == "True" || value->text() == "False" ? "bool"
                                                                                : "float");
+    if (value->text().starts_with('"')) type = py::name("str");
     if (value->kind() == Expr::Kind::Tuple) type = py::name("tuple")[py::tuple({py::name("int"), py::ellipsis()})];
     if (value->kind() == Expr::Kind::Attribute) {
       type = value->children()[0].text() == "nn"
@@ -247,7 +248,16 @@ class SettingsWriter {
     if (count == 0) return;
     Expr& result = family_->draft.forward.back().value;
     const Expr& input = family_->draft.module->inputs[0];
-    const Expr sum = family_->adds_input_first ? input + result : result + input;
+    Expr sum = family_->adds_input_first ? input + result : result + input;
+    if (const auto rounded = std::ranges::count(family_->instances, true, &Instance::rounds_sum); rounded > 0) {
+      const Expr member = py::name("self").attr(kSumRounder);
+      Expr rounder = py::name("ops").method("Quantizer");
+      if (rounded < std::ssize(family_->instances))
+        rounder = py::if_else(condition(rounded == count ? "has_shortcut" : "rounds_sum", &Instance::rounds_sum, false),
+                              rounder, py::nn("Identity", {}));
+      family_->draft.init.push_back(py::assign(member, rounder));
+      sum = member.call({sum});
+    }
     if (count == std::ssize(family_->instances)) {
       result = sum;
       return;

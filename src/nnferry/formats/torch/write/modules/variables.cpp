@@ -57,7 +57,7 @@ std::string result_of_module(std::string_view attribute) {
   const auto holds = [&](std::string_view part) { return name.find(part) != std::string::npos; };
   constexpr std::size_t kLongest = 20;
   const bool has_digit = name.find_first_of("0123456789") != std::string::npos;
-  return has_digit || holds("norm") || holds("conv") || name.size() > kLongest ? "" : name;
+  return has_digit || holds("norm") || holds("conv") || holds("quantize") || name.size() > kLongest ? "" : name;
 }
 
 /// A name for the value of `expr`: that of the result of a telling function, or else that of what it is made from.

@@ -28,6 +28,25 @@ std::optional<bool> take_shortcut(Draft& draft) {
   return is_first;
 }
 
+/// As `take_shortcut`, for a sum that is rounded before it is returned. The member that rounds it goes too.
+std::optional<bool> take_rounded_shortcut(Draft& draft) {
+  const py::Block& body = draft.forward;
+  if (body.size() < 4) return std::nullopt;
+  const py::Statement& rounding = body.end()[-2];
+  if (py::callee_name(rounding.value) != kSumRounder || body.back().value.variable() != rounding.target.variable())
+    return std::nullopt;
+  Draft rest = draft;
+  rest.forward.pop_back();
+  rest.forward.back() = py::give_back(rounding.value.children()[1]);
+  const std::optional<bool> is_first = take_shortcut(rest);
+  if (!is_first) return std::nullopt;
+  std::erase_if(rest.init, [](const py::Statement& each) {
+    return each.kind == Kind::Assign && each.target.text() == kSumRounder;
+  });
+  draft = std::move(rest);
+  return is_first;
+}
+
 std::set<std::string> members_of(const Draft& draft) {
   std::set<std::string> names;
   for (const py::Statement& statement : draft.init) {
@@ -72,7 +91,7 @@ bool adopt(Family& rich, Family& poor, const std::string& text, const Signatures
     std::vector<std::optional<Expr>> values;
     for (auto own = instance.values.begin(); const Hole& hole : rich.holes)
       values.push_back(missing.contains(hole.attribute) ? std::nullopt : *own++);
-    rich.instances.push_back({instance.module, std::move(values), missing, instance.has_shortcut});
+    rich.instances.push_back({instance.module, std::move(values), missing, instance.has_shortcut, instance.rounds_sum});
   }
   poor.instances.clear();
   return true;
@@ -92,9 +111,12 @@ std::vector<Family> sort_into_families(std::vector<Draft> drafts, const Signatur
   }
   for (Draft& draft : drafts) {
     add_default_options(draft.init, signatures);
-    const std::optional<bool> adds_input_first = projecting.contains(draft.hint) ? std::nullopt : take_shortcut(draft);
+    std::optional<bool> adds_input_first =
+        projecting.contains(draft.hint) ? std::nullopt : take_rounded_shortcut(draft);
+    const bool rounds_sum = adds_input_first.has_value();
+    if (!rounds_sum && !projecting.contains(draft.hint)) adds_input_first = take_shortcut(draft);
     Pattern pattern = match(draft.init, draft.module->inputs, draft.forward, signatures);
-    Instance instance{.module = draft.module, .has_shortcut = adds_input_first.has_value()};
+    Instance instance{.module = draft.module, .has_shortcut = adds_input_first.has_value(), .rounds_sum = rounds_sum};
     for (const Hole& hole : pattern.holes) instance.values.emplace_back(hole.value);
     const auto [entry, is_new] = by_text.try_emplace(pattern.text + draft.module->type, families.size());
     if (is_new) {

@@ -24,7 +24,10 @@ struct Instance {
   std::vector<std::optional<py::Expr>> values;  ///< For each hole of the class. Empty in a member that it lacks.
   std::set<std::string> lacks;                  ///< The members that are an `nn.Identity` in it.
   bool has_shortcut = false;
+  bool rounds_sum = false;  ///< The sum with its shortcut passes the member `kSumRounder`.
 };
+
+inline constexpr std::string_view kSumRounder = "quantize_sum";
 
 /// Modules that can be of one class, and the code of the one that has the most.
 struct Family {

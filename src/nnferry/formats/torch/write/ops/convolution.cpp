@@ -2,6 +2,7 @@
 
 #include "nnferry/formats/torch/write/emit/op.h"
 #include "nnferry/formats/torch/write/emit/state.h"
+#include "nnferry/formats/torch/write/ops/shared/quantized_layers.h"
 #include "nnferry/formats/torch/write/ops/shared/window.h"
 
 namespace nnferry::pytorch {
@@ -39,7 +40,8 @@ Expr padded(const Window& window, const Expr& x) {
 
 /// `kind` is `Conv` or `ConvTranspose`.
 std::optional<Expr> as_layer(Op& op, std::string_view kind, const Window& window, const Exprs& options) {
-  if (!op.is_weight(1) || (op.has(2) && !op.is_weight(2)) || window.rank() > kMostNativeAxes) return std::nullopt;
+  if (op.constant(1) == nullptr || (op.has(2) && op.constant(2) == nullptr) || window.rank() > kMostNativeAxes)
+    return std::nullopt;
   const Ints& dims = op.constant(1)->dims();
   const std::int64_t groups = groups_of(op);
   if (std::ssize(dims) != window.rank() + 2 || dims[0] % groups != 0)
@@ -53,13 +55,55 @@ std::optional<Expr> as_layer(Op& op, std::string_view kind, const Window& window
   std::vector<LayerTensor> tensors{{"weight", op.node().input(1)}};
   if (op.has(2)) tensors.push_back({"bias", op.node().input(2)});
   if (op.has(2) && op.constant(2)->dims() != Ints{outputs}) fail("its bias does not fit its weight");
-  const Exprs arguments = joined(joined({inputs, outputs, compact(window.kernel)}, options),
-                                 {kw_unless(op.has(2), "bias", false), op.layer_dtype(1)});
-  return op.layer(is_transposed ? "deconv" : "conv", py::nn(fmt::format("{}{}d", kind, window.rank()), arguments),
+  const Exprs arguments = joined({inputs, outputs, compact(window.kernel)}, options);
+  const std::string type = fmt::format("{}{}d", kind, window.rank());
+  const std::string_view name = is_transposed ? "deconv" : "conv";
+  if (std::optional<Expr> layer = quantized_layer(op, name, type, arguments, op.has(2))) return layer;
+  if (!op.is_weight(1) || (op.has(2) && !op.is_weight(2))) return std::nullopt;
+  return op.layer(name, py::nn(type, joined(arguments, {kw_unless(op.has(2), "bias", false), op.layer_dtype(1)})),
                   tensors);
 }
 
+/// For a weight whose size is known only when the model runs.
+std::optional<Expr> with_free_kernel(Op& op) {
+  if (read_kernel(op, op.type(1).shape)) return std::nullopt;
+  const std::int64_t rank = op.rank(1).value_or(0) > 0 ? op.known_rank(1) : op.known_rank(0);
+  if (rank < 3) fail("its weight has {} axes", rank);
+  const Window window = read_explicit_window(op, Ints(rank - 2, 1));
+  const std::string mode = op.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const Expr x = op.input(0);
+  const Expr weight = op.input(1);
+  const Expr strides = py::ints(window.strides);
+  const Expr dilations = py::ints(window.dilations);
+  Ints pads = mode == "NOTSET" ? window.pads : Ints(window.pads.size());
+  if (op.node().is("Conv")) {
+    const Expr ends = mode.starts_with("SAME")
+                          ? helper("same_pads", {x, helper("kernel_spans", {weight, dilations}), strides,
+                                                 kw_unless(mode == "SAME_UPPER", "lower", true)})
+                          : py::ints(pads);
+    if (window.rank() > kMostNativeAxes)
+      return helper("conv", {helper("pad_spatial", {x, ends}), weight, op.input(2), strides, dilations, groups_of(op)});
+    const bool is_even = !mode.starts_with("SAME") &&
+                         std::equal(pads.begin(), pads.begin() + window.rank(), pads.begin() + window.rank());
+    pads.resize(is_even ? window.rank() : 0);
+    return op.product(
+        py::name("F").attr(fmt::format("conv{}d", window.rank())),
+        joined({is_even ? x : helper("pad_spatial", {x, ends}), weight, kw_unless(!op.has(2), "bias", op.input(2))},
+               options_of(op, window, pads)));
+  }
+  const Trimming trimming = read_trimming(op, window, op.type().shape);
+  for (std::size_t axis = 0; axis < trimming.extra.size(); ++axis) pads[axis + window.rank()] -= trimming.extra[axis];
+  Expr ends = py::ints(pads);
+  if (!trimming.wanted.empty() || mode.starts_with("SAME")) {
+    ends = helper("trim_to_shape",
+                  {x, weight, strides, dilations, py::ints(trimming.extra),
+                   trimming.wanted.empty() ? Expr() : py::ints(trimming.wanted), trimming.cuts_more_at_end});
+  }
+  return helper("conv_transpose", {x, weight, op.input(2), strides, dilations, groups_of(op), ends});
+}
+
 void convert_conv_transpose(Op& op) {
+  if (const std::optional<Expr> y = with_free_kernel(op)) return op.result(*y);
   const Window window = read_explicit_window(op, kernel_of(op, 1));
   const std::int64_t rank = window.rank();
   const auto [extra, wanted, cuts_more_at_end, trim] = read_trimming(op, window, op.type().shape);
@@ -107,6 +151,7 @@ Expr convolve(Op& op, const Window& window, const Expr& x, const Expr& weight, c
 }
 
 Expr convolution(Op& op) {
+  if (std::optional<Expr> y = with_free_kernel(op)) return *y;
   const Window window = read_window(op, kernel_of(op, 1), op.type().shape);
   const std::optional<Expr> layer =
       as_layer(op, "Conv", window, options_of(op, window, window.even_pads().value_or(Ints(window.rank()))));

@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include "nnferry/formats/torch/write/emit/emitter.h"
 #include "nnferry/formats/torch/write/emit/op.h"
 #include "nnferry/formats/torch/write/emit/state.h"
+#include "nnferry/formats/torch/write/ops/shared/quantized_layers.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -22,7 +25,7 @@ Expr matmul(Op& op, const Expr& a, const Expr& b) {
 
 /// A layer for the weight in slot 1. It takes the bias too, if `with_bias` is set and that is one number per output.
 std::optional<Expr> linear_layer(Op& op, bool is_transposed, bool& with_bias) {
-  if (!op.is_weight(1) || op.rank(1) != 2) return std::nullopt;
+  if (op.constant(1) == nullptr || op.rank(1) != 2) return std::nullopt;
   const Value* weight = op.node().input(1);
   const std::int64_t outputs = op.constant(1)->dims()[is_transposed ? 0 : 1];
   const std::int64_t inputs = op.constant(1)->dims()[is_transposed ? 1 : 0];
@@ -32,7 +35,10 @@ std::optional<Expr> linear_layer(Op& op, bool is_transposed, bool& with_bias) {
 
   const Tensor* bias = op.constant(2);
   with_bias =
-      with_bias && op.is_weight(2) && bias->size() == outputs && (bias->rank() == 0 || bias->dims().back() == outputs);
+      with_bias && bias != nullptr && bias->size() == outputs && (bias->rank() == 0 || bias->dims().back() == outputs);
+  if (std::optional<Expr> layer = quantized_layer(op, "linear", "Linear", {inputs, outputs}, with_bias)) return layer;
+  if (!op.is_weight(1)) return std::nullopt;
+  with_bias = with_bias && op.is_weight(2);
   if (with_bias && bias->rank() == 1) tensors.push_back({"bias", op.node().input(2)});
   if (with_bias && bias->rank() != 1)
     tensors.push_back({"bias", op.node().input(2), Layout::Other, bias->reshaped({outputs})});
@@ -64,6 +70,16 @@ void convert_gemm(Op& op) {
   }
 }
 
+void convert_matmul(Op& op) {
+  std::vector<LayerTensor> tensors = quantizer_tensors(op, "input_grid", "input.");
+  if (tensors.empty()) return op.result(matmul(op, op.input(0), op.input(1)));
+  std::ranges::move(quantizer_tensors(op, "other_grid", "other."), std::back_inserter(tensors));
+  std::ranges::move(quantizer_tensors(op, "output_grid", "output."), std::back_inserter(tensors));
+  const Expr constructor =
+      helper("QuantizedMatMul", {kw_unless(op.node().attributes.has("output_grid"), "rounds", false)});
+  op.result(op.emitter().state().side_layer("matmul", constructor, tensors).call({op.input(0), op.input(1)}));
+}
+
 void convert_einsum(Op& op) {
   Exprs arguments = op.inputs();
   std::string equation = op.attribute<std::string>("equation").value_or("");
@@ -77,7 +93,7 @@ void convert_einsum(Op& op) {
 
 void add_linear_ops(Converters& registry) {
   registry.add("Gemm", convert_gemm, Elements::Computed);
-  registry.add("MatMul", [](Op& op) { op.result(matmul(op, op.input(0), op.input(1))); }, Elements::Computed);
+  registry.add("MatMul", convert_matmul, Elements::Computed);
   registry.add("Einsum", convert_einsum, Elements::Computed);
   registry.add("Det", [](Op& op) { op.result(helper("determinant", {op.input()})); });
 }

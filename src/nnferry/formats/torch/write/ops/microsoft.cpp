@@ -1,5 +1,7 @@
 // ONNX Runtime's own operators that would be long or slow as standard ones. Steps rewrite the rest.
 
+#include <algorithm>
+
 #include "nnferry/formats/torch/write/emit/op.h"
 #include "nnferry/formats/torch/write/ops/recurrent.h"
 
@@ -52,7 +54,7 @@ void refuse_cache_variants(Op& op) {
     if (op.attribute<std::string>(name).value_or("NONE") != "NONE") fail("attribute {} is not supported", name);
   }
   // These concern only inputs and outputs that are refused.
-  op.ignore({"qk_output", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"});
+  op.ignore({"qk_output", "q_norm_epsilon", "k_norm_epsilon"});
 }
 
 void convert_group_query_attention(Op& op) {
@@ -72,6 +74,8 @@ void convert_group_query_attention(Op& op) {
                   kw("heads", op.integer("num_heads", 0)),
                   kw("kv_heads", op.integer("kv_num_heads", 0)),
                   past_option(op, 3)};
+  const double epsilon = op.real("qk_norm_epsilon", 1e-6F);
+  if (op.has(14)) arguments.push_back(kw("norms", py::tuple({op.input(14), op.input(15), py::float32(epsilon)})));
   if (rotates) {
     arguments.insert(arguments.end(),
                      {kw("rotary", py::tuple({op.input(7), op.input(8)})), optional_input(op, "positions", 9),
@@ -91,9 +95,21 @@ void convert_rotary_embedding(Op& op) {
   if (rotated < 0 || heads < 0 || (rotated > 0 && heads == 0)) fail("rotary_embedding_dim needs a positive num_heads");
   const std::optional<std::int64_t> half = op.dim(2, 1).value();
   if (rotated > 0 && half && *half != rotated / 2) fail("cos_cache is not half as wide as rotary_embedding_dim");
-  op.result(helper("rotate_by_position",
-                   {op.input(0), op.input(1), op.input(2), op.input(3), kw_unless(heads == 0, "heads", heads),
-                    kw_unless(!is_one(op, "interleaved"), "interleaved", true)}));
+  Exprs arguments{op.input(0),
+                  op.input(1),
+                  op.input(2),
+                  op.input(3),
+                  kw_unless(heads == 0, "heads", heads),
+                  kw_unless(!is_one(op, "interleaved"), "interleaved", true)};
+  if (op.node().op == "MRotaryEmbedding") {
+    const Ints sections = op.ints("mrope_section");
+    if (sections.size() != 3 || std::ranges::min(sections) < 0 || std::ranges::max(sections) > 1 << 20 ||
+        (half && *half != sections[0] + sections[1] + sections[2]))
+      fail("mrope_section does not divide the angles among three kinds of position");
+    arguments.insert(arguments.end(),
+                     {kw("sections", py::ints(sections)), kw_unless(!op.flag("mrope_layout"), "in_turn", true)});
+  }
+  op.result(helper("rotate_by_position", arguments));
 }
 
 void convert_mat_mul_n_bits(Op& op) {
@@ -112,6 +128,44 @@ void convert_mat_mul_n_bits(Op& op) {
   op.result(functional("linear", arguments));
 }
 
+/// MoE and QMoE.
+void convert_mixture_of_experts(Op& op) {
+  const bool is_quantized = op.node().op == "QMoE";
+  for (const std::string_view name : {"use_sparse_mixer", "swiglu_limit_after_activation"})
+    require_default(op, name, 0);
+  const std::int64_t bits = is_quantized ? op.integer("expert_weight_bits", 4) : 8;
+  const std::int64_t block = is_quantized ? op.integer("block_size", 0) : 0;
+  if (is_quantized) {
+    op.ignore({"accuracy_level", "weights_prepacked"});  // The CPU's kernel takes one layout, whatever the second says.
+    op.choice("quant_type", {"int"});
+    if ((bits != 2 && bits != 4 && bits != 8) || block < 0) fail("it has {} bits in blocks of {}", bits, block);
+    for (const char* layer : {"fc1", "fc2", "fc3"})
+      require_default(op, fmt::format("{}_expert_weight_bits", layer), bits);
+  }
+  Exprs layers;
+  for (std::size_t i = 0, slot = 2; i < 3 && op.has(slot); ++i, slot += is_quantized ? 3 : 2) {
+    if (is_quantized && !op.has(slot + 1)) fail("a weight lacks its scales");
+    layers.push_back(is_quantized ? helper("quantized_experts", {op.input(slot), op.input(slot + 1), op.input(11 + i),
+                                                                 op.input(slot + 2), bits, block})
+                                  : helper("float_experts", {op.input(slot), op.input(slot + 1)}));
+  }
+  const std::string activation = op.choice("activation_type", {"relu", "gelu", "silu", "swiglu", "identity"});
+  const std::int64_t fusion = op.integer("swiglu_fusion", 0);
+  const bool is_gated = activation == "swiglu";
+  if (fusion < 0 || fusion > 2 || (is_gated && (fusion == 0) != (layers.size() == 3)))
+    fail("swiglu_fusion = {} does not fit its weights", fusion);
+  const std::optional<double> limit = op.attribute<double>("swiglu_limit");
+  const Exprs swiglu{py::float32(op.real("activation_alpha", 1)), py::float32(op.real("activation_beta", 0)),
+                     limit ? py::float32(*limit) : Expr()};
+  // ONNX Runtime's QMoE takes the softmax of just the chosen experts.
+  const bool normalizes = op.flag("normalize_routing_weights") || (is_quantized && !op.has(14));
+  op.result(helper("mixture_of_experts",
+                   {op.input(0), op.input(1), py::list(layers), kw("count", op.integer("k", 1)),
+                    kw("activation", py::str(activation)), kw_unless(!normalizes, "normalizes", true),
+                    optional_input(op, "weights", 14), kw_unless(!is_gated, "swiglu", py::tuple(swiglu)),
+                    kw_unless(!is_gated || fusion != 1, "interleaved", true)}));
+}
+
 void convert_dynamic_quantize_lstm(Op& op) {
   const auto weights = [&](std::size_t slot, std::size_t scale) {
     return helper("dequantize_gates", {op.input(slot), op.input(scale), op.input(scale + 1)});
@@ -126,6 +180,9 @@ void add_microsoft_ops(Converters& registry) {
   registry.add("com.microsoft::DynamicQuantizeLSTM", convert_dynamic_quantize_lstm);
   registry.add("com.microsoft::GroupQueryAttention", convert_group_query_attention);
   registry.add("com.microsoft::MatMulNBits", convert_mat_mul_n_bits);
+  registry.add("com.microsoft::MoE", convert_mixture_of_experts);
+  registry.add("com.microsoft::QMoE", convert_mixture_of_experts);
+  registry.add("com.microsoft::MRotaryEmbedding", convert_rotary_embedding);
   registry.add("com.microsoft::MultiHeadAttention", convert_multi_head_attention);
   registry.add("com.microsoft::RotaryEmbedding", convert_rotary_embedding);
 }

@@ -3,8 +3,12 @@
 #include <algorithm>
 
 #include "nnferry/formats/torch/write/emit/dtypes.h"
+#include "nnferry/formats/torch/write/emit/emitter.h"
 #include "nnferry/formats/torch/write/ops/cast.h"
+#include "nnferry/formats/torch/write/ops/shared/quantized_layers.h"
 #include "nnferry/formats/torch/write/ops/shared/window.h"
+#include "nnferry/graph/quantized.h"
+#include "nnferry/passes/quantization/grid.h"
 
 namespace nnferry::pytorch {
 namespace {
@@ -56,9 +60,7 @@ Granularity granularity_of(Op& op) {
 
 std::pair<std::int64_t, std::int64_t> quantized_range(DType dtype) {
   if (!is_integer(dtype) || bit_width(dtype) > 16) fail("nothing is quantized to {}", name_of(dtype));
-  const std::int64_t count = std::int64_t{1} << bit_width(dtype);
-  const std::int64_t lowest = is_unsigned(dtype) ? 0 : -count / 2;
-  return {lowest, lowest + count - 1};
+  return level_range(dtype);
 }
 
 /// Gives whole numbers of this type, which `values` holds as floats.
@@ -169,9 +171,34 @@ void convert_qlinear_matmul(Op& op) {
   give_steps(op, helper("scaled_matmul", arguments), {.axis = kw_unless(is_single(op, 7), "axis", -1)});
 }
 
+/// Names it after what it rounds.
+std::string_view quantizer_name(const Node& round) {
+  const Node* source = round.input(0)->producer();
+  if (quantization::rounds_sum(round)) return "quantize_sum";
+  if (is_any(source, {"Mul", "MatMul"})) return "quantize_product";
+  if (is(source, "Concat")) return "quantize_concat";
+  return is(source, "Softmax") ? "quantize_softmax" : "quantize";
+}
+
+void convert_round(Op& op) {
+  const std::vector<LayerTensor> tensors = quantizer_tensors(op, "grid", "");
+  const Expr constructor = helper(tensors.empty() ? "DynamicQuantizer" : "Quantizer", {});
+  const std::string_view name = quantizer_name(op.node());
+  op.result(op.emitter().state().side_layer(name, constructor, tensors).call({op.input()}));
+}
+
+void convert_gated_activation(Op& op) {
+  std::vector<LayerTensor> tensors = quantizer_tensors(op, "gate_grid", "gate.");
+  std::ranges::move(quantizer_tensors(op, "output_grid", "output."), std::back_inserter(tensors));
+  op.result(op.layer("act", helper(op.node().op, {}), tensors).value().call({op.input()}));
+}
+
 }  // namespace
 
 void add_quantization_ops(Converters& registry) {
+  registry.add("nnferry::Round", convert_round);
+  registry.add("nnferry::QuantizedSiLU", convert_gated_activation);
+  registry.add("nnferry::QuantizedHardswish", convert_gated_activation);
   registry.add("QuantizeLinear", convert_quantize);
   registry.add("DequantizeLinear", convert_dequantize);
   registry.add("DynamicQuantizeLinear", convert_dynamic_quantize);

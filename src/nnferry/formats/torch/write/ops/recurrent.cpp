@@ -6,6 +6,7 @@
 
 #include "nnferry/formats/torch/write/emit/emitter.h"
 #include "nnferry/formats/torch/write/emit/state.h"
+#include "nnferry/graph/quantized.h"
 #include "nnferry/graph/views.h"
 
 namespace nnferry::pytorch {
@@ -60,9 +61,37 @@ std::vector<LayerTensor> layer_tensors(const Op& op, const Cell& cell, std::size
 }
 
 /// A stack of layers that `recover_idioms` found, which is just what PyTorch's module computes.
-void convert_stack(Op& op) {
-  constexpr std::size_t kFirst = 3;
-  const Cell& cell = *std::ranges::find(cells(), op.choice("cell", {"LSTM", "GRU", "RNN"}), &Cell::type);
+/// Where `nnferry::Recurrent` has its first weight.
+constexpr std::size_t kFirst = 3;
+
+std::optional<Expr> quantized_stack(Op& op) {
+  op.ignore({"nonlinearity"});
+  const Ints& dims = op.constant(kFirst)->dims();
+  const auto spread = [&](std::size_t slot, double shift) {
+    const Floats given = op.constant(slot)->floats();
+    Floats all(dims[0] * dims[2]);
+    for (std::size_t i = 0; i < all.size(); ++i) all[i] = given[i * given.size() / all.size()] - shift;
+    return Tensor::from_floats(DType::Float32, {dims[0], dims[2]}, all);
+  };
+  std::vector<LayerTensor> tensors;
+  for (std::size_t i = 0; const std::string name : {"weight_ih", "weight_hh"}) {
+    const Tensor& levels = *op.constant(kFirst + i);
+    const auto add = [&](const std::string& entry, Tensor tensor) {
+      tensors.push_back({entry, op.node().input(kFirst + i), LayerTensor::Layout::Other, std::move(tensor), entry});
+    };
+    add(name, view::recenter(levels, DType::Int8));
+    add(name + "_scale", spread(kFirst + 3 + (2 * i), 0));
+    add(name + "_zero_point", spread(kFirst + 4 + (2 * i), is_unsigned(levels.dtype()) ? 128 : 0));
+    ++i;
+  }
+  if (op.has(kFirst + 2)) tensors.push_back({"bias", op.node().input(kFirst + 2)});
+  const Exprs options{dims[1], dims[2] / 4, kw_unless(op.has(kFirst + 2), "bias", false),
+                      kw_unless(!op.flag("batch_first"), "batch_first", true),
+                      kw_unless(dims[0] == 1, "bidirectional", true)};
+  return op.emitter().state().layer(op.node(), "lstm", helper("DynamicQuantizedLSTM", options), tensors);
+}
+
+std::optional<Expr> float_stack(Op& op, const Cell& cell) {
   std::vector<LayerTensor> tensors;
   std::size_t count = 0;
   for (std::size_t slot = kFirst; slot == kFirst || op.has(slot); slot += 3) {
@@ -81,7 +110,14 @@ void convert_stack(Op& op) {
                       kw_unless(!op.flag("batch_first"), "batch_first", true),
                       kw_unless(op.constant(kFirst)->dims().front() == 1, "bidirectional", true),
                       op.layer_dtype(kFirst)};
-  const std::optional<Expr> layer = op.layer(cell.helper, py::nn(cell.type, options), tensors);
+  return op.layer(cell.helper, py::nn(cell.type, options), tensors);
+}
+
+void convert_stack(Op& op) {
+  const std::string type = op.choice("cell", {"LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"});
+  const bool is_quantized = type == "DynamicQuantizeLSTM";
+  const Cell& cell = *std::ranges::find(cells(), is_quantized ? "LSTM" : type, &Cell::type);
+  const std::optional<Expr> layer = is_quantized ? quantized_stack(op) : float_stack(op, cell);
   if (!layer) fail("its weights are needed in two layouts; pass --flat");
 
   const auto state = [&](std::size_t slot) {

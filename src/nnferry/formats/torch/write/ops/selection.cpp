@@ -5,6 +5,7 @@
 #include "nnferry/formats/torch/write/emit/op.h"
 #include "nnferry/formats/torch/write/emit/state.h"
 #include "nnferry/formats/torch/write/ops/shared/indexing.h"
+#include "nnferry/formats/torch/write/ops/shared/quantized_layers.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/passes/idioms/facts.h"
 
@@ -96,7 +97,9 @@ void convert_gather(Op& op) {
   if (op.is_weight(0) && op.rank() == 2 && axis == 0) {
     const Ints& dims = op.constant(0)->dims();
     const Expr constructor = py::nn("Embedding", {dims[0], dims[1], op.layer_dtype(0)});
-    if (const std::optional<Expr> layer = op.layer("embedding", constructor, {{"weight", op.node().input(0)}})) {
+    std::optional<Expr> layer = quantized_layer(op, "embedding", "Embedding", {dims[0], dims[1]}, false);
+    if (!layer) layer = op.layer("embedding", constructor, {{"weight", op.node().input(0)}});
+    if (layer) {
       op.result(layer->call({wrapped_indices(op, 1, dims[0])}));
       return;
     }

@@ -8,7 +8,8 @@
 
 namespace nnferry::pytorch {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RecordedOptions, inputs, outputs, weights, dynamic_batch, flat)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RecordedOptions, inputs, outputs, weights, dynamic_batch, flat,
+                                                dequantize, constants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, options, checksums)
 
 namespace {

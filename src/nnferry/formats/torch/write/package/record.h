@@ -16,6 +16,8 @@ struct RecordedOptions {
   std::string weights;  ///< Relative to the folder of the source's graph.
   bool dynamic_batch = false;
   bool flat = false;
+  bool dequantize = false;
+  Strings constants;
 };
 
 /// How a package came to be. It is a comment on the last line of `__init__.py`, so that it outlasts new weights.

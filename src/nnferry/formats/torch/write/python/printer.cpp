@@ -413,10 +413,19 @@ class Printer {
     layout.print(indent, out_);
   }
 
+  static bool extends_own_list(const Statement& each) {
+    const Expr& sum = each.value;
+    return each.target.variable() != nullptr && each.target.variable()->hint == "present" &&
+           sum.kind() == Expr::Kind::Binary && sum.children()[1].kind() == Expr::Kind::List &&
+           sum.children()[0].text() == each.target.text();
+  }
+
   void statement(const Statement& each, std::size_t indent) {
     using enum Statement::Kind;
     switch (each.kind) {
-      case Assign: clause(indent, with({}, each.target, " = "), each.value, ""); return;
+      case Assign:
+        if (extends_own_list(each)) return clause(indent, with({}, each.target, " += "), each.value.children()[1], "");
+        return clause(indent, with({}, each.target, " = "), each.value, "");
       case Evaluate: with({}, each.value, "").print(indent, out_); return;
       case Return: clause(indent, keyword("return "), each.value, ""); return;
       case Raise: with(keyword("raise "), each.value, "").print(indent, out_); return;

@@ -4,7 +4,7 @@
 
 #include "nnferry/graph/graph.h"
 
-namespace nnferry::pytorch {
+namespace nnferry {
 
 /// PyTorch's integer tensors have no gradients. So this makes a quantized value a float that holds the same numbers,
 /// all the way from the operator that makes it to those that compute with it. Any other use, such as being an output,
@@ -12,4 +12,4 @@ namespace nnferry::pytorch {
 /// Returns the values that it made floats.
 std::unordered_set<const Value*> carry_gradients(Graph& graph);
 
-}  // namespace nnferry::pytorch
+}  // namespace nnferry

@@ -1,8 +1,7 @@
-#include "nnferry/passes/idioms/dequantize.h"
-
 #include <algorithm>
 
 #include "nnferry/build/builder.h"
+#include "nnferry/passes/quantization/quantization.h"
 
 namespace nnferry {
 namespace {

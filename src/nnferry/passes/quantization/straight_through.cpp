@@ -1,4 +1,4 @@
-#include "nnferry/formats/torch/write/passes/straight_through.h"
+#include "nnferry/passes/quantization/straight_through.h"
 
 #include <algorithm>
 #include <deque>
@@ -11,8 +11,9 @@
 #include "nnferry/build/builder.h"
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/views.h"
+#include "nnferry/passes/quantization/grid.h"
 
-namespace nnferry::pytorch {
+namespace nnferry {
 namespace {
 
 /// Whether its converter computes the first output as floats.
@@ -29,19 +30,7 @@ bool computes(const Use& use) {
   return node.is("DequantizeLinear") && use.slot == 0;
 }
 
-/// Whether the results' elements are picked from this input, in the same way for integers and for floats.
-bool picks_from(const Node& node, std::size_t slot) {
-  if (is_any(&node, {"Concat", "Clip", "Max", "Min"})) return true;
-  if (node.is("Pad")) return slot == 0 || slot == 2;
-  if (node.is("Where")) return slot > 0;
-  if (slot != 0) return false;
-  if (node.is("Resize")) {
-    return node.attributes.text("mode", "nearest") == "nearest" &&
-           node.attributes.text("coordinate_transformation_mode", "") != "tf_crop_and_resize";
-  }
-  return is_any(&node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand", "Tile",
-                        "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
-}
+using quantization::picks_from;
 
 Value* value_at(const Use& use) { return use.node->input(use.slot); }
 
@@ -234,4 +223,4 @@ std::unordered_set<const Value*> carry_gradients(Graph& graph) {
   return Carrier().run(graph);
 }
 
-}  // namespace nnferry::pytorch
+}  // namespace nnferry
