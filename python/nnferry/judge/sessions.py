@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from nnferry.judge.editing import all_nodes
 from nnferry.judge.exactness import made_exact
 
 
@@ -20,7 +21,9 @@ def start(model: onnx.ModelProto, folder: Path | None = None, threads: int = 0, 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    options.intra_op_num_threads = threads
+    # Each thread would fit its own range to its share of the batch.
+    is_quantized_lstm = any(node.op_type == "DynamicQuantizeLSTM" for node in all_nodes(model))
+    options.intra_op_num_threads = 1 if is_quantized_lstm else threads
     options.enable_cpu_mem_arena = False  # It would keep what the largest run took.
     options.enable_mem_reuse = False  # It takes sizes of one name to be equal.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -17,7 +17,8 @@ from nnferry.text import words
 
 _LEVEL_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 _MOVES = words(
-    "Cast Concat DepthToSpace DequantizeLinear Expand Flatten Gather Identity MaxPool Pad QuantizeLinear Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze"
+    "Cast Concat DepthToSpace DequantizeLinear Expand Flatten Gather Identity MaxPool Pad QuantizeLinear Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze "
+    "Div Mul Sub QLinearMul QLinearConcat"
 )
 _MIXED = {
     "Concat": slice(None),
@@ -31,12 +32,10 @@ _MIXED = {
 _UNARY = words("QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearSigmoid QLinearSoftmax")
 
 
-def _activation(name: str, maker: str, low: float, high: float, scale: float) -> tuple[float, float] | None:
+def _activation(name: str, low: float, high: float, scale: float) -> tuple[float, float] | None:
     """The bounds of what the range from `low` to `high` stands for."""
     named = re.fullmatch(r"(?:/.*)?/([A-Za-z]+)[^/]*_output_[^/]*", name)
     op = named[1] if named else ""
-    if op == maker != "Relu":
-        return None
     start, length = round(4 * low) / 4, round(4 * (high - low)) / 4
     if abs(high - low - length) < 1e-6 * length <= 64e-6 and abs(start - low) <= 0.51 * scale:
         return start, start + length
@@ -56,7 +55,7 @@ class _Unrounder(Editor):
         }
         self._levels: set[str] = set()
         self._raw = {each.name for each in self.model.graph.input} | set(self._stored)
-        """What is only moved about since it came in."""
+        """What is only moved about or scaled since it came in."""
         for graph in all_graphs(self.model.graph):
             del graph.value_info[:]
         for node in all_nodes(self.model):
@@ -64,13 +63,21 @@ class _Unrounder(Editor):
                 self._carry_floats(node, graph)
 
     def _carry_floats(self, node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
-        for info, name in [
-            *zip(graph.output[::-1], node.output[::-1], strict=False),
-            *((each, each.name) for each in graph.input),
-        ]:
+        for info, name in zip(graph.output[::-1], node.output[::-1], strict=False):
+            if info.type.tensor_type.elem_type in _LEVEL_TYPES:
+                graph.node.append(helper.make_node("Cast", [info.name], [self.fresh()], to=TensorProto.FLOAT))
+                info.name, info.type.tensor_type.elem_type = graph.node[-1].output[0], TensorProto.FLOAT
+                self._levels.add(name)
+        for info in graph.input:
             if info.type.tensor_type.elem_type in _LEVEL_TYPES:
                 info.type.tensor_type.elem_type = TensorProto.FLOAT
-                self._levels.add(name)
+                self._levels.add(info.name)
+
+    def whole(self, levels: str, code: int) -> str:
+        """Rounded and saturated as that type, but still floats."""
+        limits = np.iinfo(helper.tensor_dtype_to_np_dtype(code))
+        nearest = self.op("Floor", self.op("Add", levels, np.float32(0.5)))
+        return self.op("Min", self.op("Max", nearest, np.float32(limits.min)), np.float32(limits.max))
 
     def value(self, name: str) -> Any:
         return numpy_helper.to_array(self._stored[name], self._folder) if name in self._stored else None
@@ -88,10 +95,10 @@ class _Unrounder(Editor):
         steps = self.op("Sub", self.floats(levels), self.spread(zero, trailing)) if zero else self.floats(levels)
         return self.op("Mul", steps, self.spread(scale, trailing)) if scale else steps
 
-    def give_levels(self, node: onnx.NodeProto, x: str, scale: str, zero: str, maker: str | None) -> None:
+    def give_levels(self, node: onnx.NodeProto, x: str, scale: str, zero: str) -> None:
         step, middle = self.value(scale), self.value(zero) if zero else np.uint8(0)
         if (
-            maker is not None
+            node.output[0] not in self._raw
             and step is not None
             and middle is not None
             and step.size == 1
@@ -99,7 +106,7 @@ class _Unrounder(Editor):
         ):
             ends = np.iinfo(middle.dtype).min, np.iinfo(middle.dtype).max
             low, high = ((end - middle.item()) * step.item() for end in ends)
-            if bounds := _activation(node.output[0], maker, low, high, step.item()):
+            if bounds := _activation(node.output[0], low, high, step.item()):
                 x = self.op("Min", self.op("Max", x, np.float32(bounds[0])), np.float32(bounds[1]))
         is_plain = step is None or step.size == 1
         # With several scales, a pair of operators is simply left out.
@@ -137,7 +144,7 @@ class _Unrounder(Editor):
             y = self.op("Add", y, real)
         y = self.op("Mul", y, np.float32(settings.get("alpha", 1)), output="" if scale else node.output[0])
         if scale:
-            self.give_levels(node, y, scale, zero, "Gemm" if is_gemm else node.op_type.removeprefix("QLinear"))
+            self.give_levels(node, y, scale, zero)
 
     def unary(self, node: onnx.NodeProto, given: list[str]) -> None:
         op, settings, x = node.op_type.removeprefix("QLinear"), attributes_of(node), self.real(*given[:3])
@@ -149,7 +156,7 @@ class _Unrounder(Editor):
             y = self.op("Mul", self.op("Reshape", y, self.op("Shape", x)), factor)
         else:
             y = self.in_layout(settings, x, lambda x: self.op(op, x, **settings))
-        self.give_levels(node, y, given[3], given[4], op)
+        self.give_levels(node, y, given[3], given[4])
 
     def fused(self, node: onnx.NodeProto, given: list[str]) -> None:
         """Those that quantize inside, or take levels and give real numbers."""
@@ -177,16 +184,10 @@ class _Unrounder(Editor):
 
     def change(self, node: onnx.NodeProto) -> None:
         op, given, result = node.op_type, [*node.input, *[""] * 12], node.output[0]
-        if op in _MOVES and self._raw.issuperset(filter(None, node.input if op == "Concat" else node.input[:1])):
+        if op in _MOVES and self._raw.issuperset(filter(None, node.input)):
             self._raw.update(node.output)
         if op == "QuantizeLinear":
-            self.give_levels(
-                node,
-                self.floats(given[0]),
-                given[1],
-                given[2],
-                None if given[0] in self._raw else self._makers.get(given[0], ""),
-            )
+            self.give_levels(node, self.floats(given[0]), given[1], given[2])
         elif op == "DequantizeLinear" and given[0] in self._levels:
             scale = self.value(given[1])
             real = self.real(*given[:3]) if scale is None or scale.size == 1 else given[0]
@@ -204,13 +205,13 @@ class _Unrounder(Editor):
             self.unary(node, given)
         elif op in ("QLinearAdd", "QLinearMul"):
             y = self.op(op[7:], self.real(*given[:3]), self.real(*given[3:6]))
-            self.give_levels(node, y, given[6], given[7], op[7:])
+            self.give_levels(node, y, given[6], given[7])
         elif op == "QLinearConcat":
             parts = [self.real(*given[i : i + 3]) for i in range(2, len(node.input), 3)]
-            self.give_levels(node, self.op("Concat", *parts, **attributes_of(node)), given[0], given[1], "Concat")
+            self.give_levels(node, self.op("Concat", *parts, **attributes_of(node)), given[0], given[1])
         elif op == "QLinearWhere":
             y = self.op("Where", given[0], self.real(*given[1:4]), self.real(*given[4:7]))
-            self.give_levels(node, y, given[7], given[8], "Where")
+            self.give_levels(node, y, given[7], given[8])
         elif op in ("QAttention", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"):
             self.fused(node, given)
         else:
@@ -222,9 +223,12 @@ class _Unrounder(Editor):
             # A bias that is quantized when the model runs.
             node.op_type = "Identity"
             self._levels.add(node.output[0])
-        elif op == "Cast" and node.input[0] in self._levels and attributes_of(node)["to"] == TensorProto.INT32:
-            node.attribute[0].i = TensorProto.FLOAT
-            self._levels.add(node.output[0])
+        elif op == "Cast" and node.input[0] in self._levels and attributes_of(node)["to"] != TensorProto.FLOAT:
+            if (code := self.type_of(node.input[0])) in _LEVEL_TYPES:
+                node.input[0] = self.whole(node.input[0], code)
+            elif attributes_of(node)["to"] == TensorProto.INT32:
+                node.attribute[0].i = TensorProto.FLOAT
+                self._levels.add(node.output[0])
         elif subgraphs(node):
             node.input[:] = [self.floats(each) if self.type_of(each) in _LEVEL_TYPES else each for each in node.input]
         elif op not in ("Shape", "Cast") and not self._levels.isdisjoint(node.input):
@@ -241,9 +245,8 @@ class _Unrounder(Editor):
             last = self._nodes[-1]
             for slot, name in enumerate(last.output):
                 if name in self._levels and integers.get(name) in _LEVEL_TYPES:
-                    last.output[slot], limits = self.fresh(), np.iinfo(helper.tensor_dtype_to_np_dtype(integers[name]))
-                    whole = self.op("Max", self.op("Round", last.output[slot]), np.float32(limits.min))
-                    self.op("Cast", self.op("Min", whole, np.float32(limits.max)), to=integers[name], output=name)
+                    last.output[slot] = self.fresh()
+                    self.op("Cast", self.whole(last.output[slot], integers[name]), to=integers[name], output=name)
 
         return self.rewrite(change)
 

@@ -173,6 +173,10 @@ std::string without_quantizer_marks(std::string_view name) {
 }
 
 std::string without_optimizer_marks(std::string_view name) {
+  // Merging two decoders leaves each weight of the first under the like of `_merged_0`.
+  if (const std::size_t mark = name.rfind("_merged_");
+      mark != std::string_view::npos && name.find_first_not_of("0123456789", mark + 8) == std::string_view::npos)
+    return std::string(name.substr(0, mark));
   // Inlining a branch puts the like of `If_0_then_branch__Inline_0__` before its names.
   if (const std::size_t mark = name.rfind("__Inline_"); name.starts_with("If_") && mark != std::string_view::npos) {
     const std::size_t key = name.find("__", mark + 2);

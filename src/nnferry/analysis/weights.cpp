@@ -22,10 +22,18 @@ bool casts_to_float(const Node& cast) {
 /// Dynamic quantization multiplies the weight's scale into the input's, or into the integer sums.
 bool scales_sums(const Node& node, std::size_t slot) {
   if (!node.is("Mul") || slot > 1 || node.input(slot) == nullptr || !node.input(slot)->constant) return false;
-  const Node* source = node.input(1 - slot) != nullptr ? node.input(1 - slot)->producer() : nullptr;
-  if (is_any(source, {"DynamicQuantizeLinear", "nnferry::WithGradient"})) return true;
-  return is(source, "Cast") && source->input(0) != nullptr &&
-         is_any(source->input(0)->producer(), {"MatMulInteger", "ConvInteger"});
+  const auto is_sums = [](const Value* value) {
+    const Node* source = value != nullptr ? value->producer() : nullptr;
+    if (is_any(source, {"DynamicQuantizeLinear", "nnferry::WithGradient"})) return true;
+    source = is(source, "Cast") && source->input(0) != nullptr ? source->input(0)->producer() : nullptr;
+    if (is(source, "Add") && source->input(0) != nullptr) source = source->input(0)->producer();
+    return is_any(source, {"MatMulInteger", "ConvInteger"});
+  };
+  // Two stored scales are multiplied first.
+  const Node* next = node.output() != nullptr ? node.output()->sole_user() : nullptr;
+  const Value* other = node.input(1 - slot);
+  return is_sums(other) ||
+         (other != nullptr && other->constant && is(next, "Mul") && std::ranges::any_of(next->inputs(), is_sums));
 }
 
 /// What an operator does with each input, one letter for each. The last letter holds for any further inputs.

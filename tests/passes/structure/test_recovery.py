@@ -145,8 +145,6 @@ def test_keys_come_back_from_under_an_optimisers_marks(tmp_path):
 
 @published.each_model
 def test_published_files_are_above_the_floor(path, tmp_path):
-    if path.stem in ("qlstm_scan", "st_yamnet_qdq"):
-        pytest.skip("its quantization is spelled out")
     source = source_of(convert(path, tmp_path, **published.sizes_of(path)))
     nodes = sum(nnferry.inspect(path)["operators"].values())
     assert recovery.below_floor(source, nodes) == []

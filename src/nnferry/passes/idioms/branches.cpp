@@ -11,6 +11,7 @@
 #include "nnferry/graph/clone.h"
 #include "nnferry/graph/questions.h"
 #include "nnferry/passes/idioms/facts.h"
+#include "nnferry/passes/idioms/sizes.h"
 #include "nnferry/passes/normalize/cleanup.h"
 
 namespace nnferry {
@@ -101,11 +102,32 @@ class Merger {
     return shared >= kFewest && 2 * shared > layers;
   }
 
+  /// An exporter makes one of two transpositions in a row. If the first is still there, `fused` gets the form of
+  /// `like`.
+  bool take_apart(Node& fused, const Node& like) {
+    const Ints whole = fused.attributes.get<Ints>("perm").value_or(Ints());
+    const Ints last = like.attributes.get<Ints>("perm").value_or(Ints());
+    if (twins_.contains(&fused) || whole == last || whole.size() != last.size() ||
+        !std::ranges::is_permutation(last, iota(std::ssize(last))))
+      return false;
+    Ints first(whole.size());
+    for (std::size_t i = 0; i < whole.size(); ++i) first[last[i]] = whole[i];
+    for (const Use& use : fused.input(0)->uses()) {
+      if (!use.node->is("Transpose") || use.node->attributes.get<Ints>("perm") != first) continue;
+      if (&use.node->graph() != &fused.graph() || places_.at(use.node) > places_.at(&fused)) continue;
+      fused.attributes.set("perm", last);
+      fused.set_input(0, use.node->output());
+      return true;
+    }
+    return false;
+  }
+
   void match_sources(const Pair& start) {
     for (std::vector pending{start}; !pending.empty();) {
       Node* a = inner_source(pending.back()[0]);
       Node* b = inner_source(pending.back()[1]);
       pending.pop_back();
+      if (is(a, "Transpose") && is(b, "Transpose") && !take_apart(*b, *a)) take_apart(*a, *b);
       if (!match(a, b)) continue;
       for (std::size_t slot = 0; slot < a->inputs().size(); ++slot) pending.push_back({a->input(slot), b->input(slot)});
     }
@@ -135,20 +157,8 @@ class Merger {
     }
   }
 
-  /// Each pair of sizes that differ gets one symbol.
-  Shape joined(const Shape& a, const Shape& b) {
-    Shape sizes;
-    for (std::size_t i = 0; i < a.size(); ++i) {
-      const Dim fresh = a[i].at_least(0) && b[i].at_least(0) ? Dim::size() : Dim::integer();
-      sizes.push_back(a[i] == b[i] ? a[i] : symbols_.try_emplace({a[i].key(), b[i].key()}, fresh).first->second);
-    }
-    return sizes;
-  }
-
   void describe(Value& value, const Pair& pair, bool is_reused = true) {
-    value.type = join(pair[0]->type, pair[1]->type);
-    if (value.type.is_tensor() && value.type.shape)
-      value.type.shape = joined(*pair[0]->type.shape, *pair[1]->type.shape);
+    value.type = joiner_.join(pair[0]->type, pair[1]->type);
     merged_[pair] = &value;
     for (const std::size_t side : {0, 1}) {
       if (is_reused && inner_source(pair[side]) != nullptr) outside_.try_emplace(pair[side], &value);
@@ -229,8 +239,10 @@ class Merger {
                                                      : Builder(*node_).as(user != nullptr ? *user : *node_);
     const Node& choice = b.node("If", {node_->input(0)}, branches, pairs.size());
     // A result's If stands among the others, so nothing may build on it.
-    for (std::size_t slot = 0; slot < pairs.size(); ++slot)
+    for (std::size_t slot = 0; slot < pairs.size(); ++slot) {
       describe(*choice.output(slot), pairs[slot], user != nullptr);
+      choice.output(slot)->elements = joiner_.join_elements(*pairs[slot][0], *pairs[slot][1]);
+    }
   }
 
   void merge(const Node& a, const Node& b) {
@@ -249,11 +261,9 @@ class Merger {
       const Pair pair{a.output(slot), b.output(slot)};
       if (pair[0] == nullptr) continue;
       describe(*both.output(slot), pair);
-      const bool has_sizes =
-          pair[0]->elements && pair[1]->elements && pair[0]->elements->size() == pair[1]->elements->size();
       const auto is_sizes = [](const Value* each) { return each == nullptr || each->constant || each->elements; };
-      if (has_sizes && (a.is("Shape") || std::ranges::all_of(inputs, is_sizes)))
-        both.output(slot)->elements = joined(*pair[0]->elements, *pair[1]->elements);
+      if (a.is("Shape") || std::ranges::all_of(inputs, is_sizes))
+        both.output(slot)->elements = joiner_.join_elements(*pair[0], *pair[1]);
     }
   }
 
@@ -280,7 +290,7 @@ class Merger {
   std::unordered_map<const Value*, Value*> own_constants_;
   std::unordered_map<const Value*, Value*> outside_;  ///< What equals a value of a branch whenever that is taken.
   std::unordered_map<const Node*, std::size_t> made_;
-  std::map<std::pair<std::string, std::string>, Dim> symbols_;
+  idioms::SizeJoiner joiner_;
   std::size_t budget_;  ///< Of nodes that may still be copied.
 };
 

@@ -43,9 +43,9 @@ void fuse_log_softmax(Graph& graph) {
   });
 }
 
-std::vector<Premise> recover_idioms(Graph& graph, const Provenance& provenance) {
+std::vector<Premise> recover_idioms(Graph& graph, const Provenance& provenance, bool has_cache) {
   using namespace idioms;
-  Sizes sizes(graph, provenance);
+  Sizes sizes(graph, provenance, has_cache);
   all_rules(sizes, provenance.is_pytorch()).apply(graph, sizes, true);
   stack_recurrent_layers(graph);
   remove_dead_nodes(graph);

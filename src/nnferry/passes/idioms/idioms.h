@@ -10,6 +10,7 @@ namespace nnferry {
 void fuse_log_softmax(Graph& graph);
 
 /// Turns what exporters take apart back into the calls that it came from. Needs a normalized graph, and leaves one.
-[[nodiscard]] std::vector<Premise> recover_idioms(Graph& graph, const Provenance& provenance);
+/// A decoder with a cache gets more premises: see `Sizes`.
+[[nodiscard]] std::vector<Premise> recover_idioms(Graph& graph, const Provenance& provenance, bool has_cache);
 
 }  // namespace nnferry

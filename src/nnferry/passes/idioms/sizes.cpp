@@ -78,12 +78,37 @@ class Partition {
 
 }  // namespace
 
-Sizes::Sizes(Graph& graph, const Provenance& provenance) {
-  for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
-    for (std::int64_t axis = 0; const Dim& dim : graph.inputs[input]->type.shape.value_or(Shape{}))
-      places_.try_emplace(dim.key(), Premise::Place{input, axis++});
+Shape SizeJoiner::join(const Shape& a, const Shape& b) {
+  Shape sizes;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    // The length with a cache is at least that without.
+    const Dim least = !b[i].is_static() && (a[i] - b[i]).at_least(0) ? b[i] : 0;
+    const Dim fresh = a[i].at_least(0) && b[i].at_least(0) ? least + Dim::size() : Dim::integer();
+    sizes.push_back(a[i] == b[i] ? a[i] : symbols_.try_emplace({a[i].key(), b[i].key()}, fresh).first->second);
   }
-  if (provenance.exporter == Provenance::Exporter::Dynamo && graph.inputs.size() > 1) unify_exported_sizes(graph);
+  return sizes;
+}
+
+Type SizeJoiner::join(const Type& a, const Type& b) {
+  Type type = nnferry::join(a, b);
+  if (type.is_tensor() && a.shape && a.rank() == b.rank()) type.shape = join(*a.shape, *b.shape);
+  return type;
+}
+
+std::optional<Shape> SizeJoiner::join_elements(const Value& a, const Value& b) {
+  if (a.type.dtype != DType::Int64 || a.type.shape != b.type.shape || !a.elements || !b.elements) return std::nullopt;
+  return join(*a.elements, *b.elements);
+}
+
+Sizes::Sizes(Graph& graph, const Provenance& provenance, bool has_cache) : has_cache_(has_cache) {
+  for (std::size_t input = 0; input < graph.inputs.size(); ++input) {
+    for (std::int64_t axis = 0; const Dim& dim : graph.inputs[input]->type.shape.value_or(Shape{})) {
+      places_.try_emplace(dim.key(), Premise::Place{input, axis++});
+      if (has_cache && !dim.is_static()) input_sizes_.push_back(dim);
+    }
+  }
+  if ((has_cache || provenance.exporter == Provenance::Exporter::Dynamo) && graph.inputs.size() > 1)
+    unify_exported_sizes(graph);
 }
 
 bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
@@ -91,7 +116,9 @@ bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
   for (const Shape& set : sets) {
     Premise& premise = needed.emplace_back(Premise::Kind::NotAllZero);
     for (const Dim& size : set) {
-      const auto place = places_.find(size.key());
+      const auto is_term = [&](const Dim& each) { return (size - each).at_least(0); };
+      const auto term = std::ranges::find_if(input_sizes_, is_term);
+      const auto place = places_.find((term != input_sizes_.end() ? *term : size).key());
       if (place == places_.end()) return false;
       premise.sizes.push_back(place->second);
     }
@@ -104,6 +131,14 @@ bool Sizes::rule_out_zeros(const std::vector<Shape>& sets) {
 }
 
 void Sizes::infer(Node& node) {
+  for (std::size_t slot = 0; has_cache_ && node.is("If") && slot < node.outputs().size(); ++slot) {
+    const Value& yes = *node.subgraph("then_branch").outputs()[slot];
+    const Value& no = *node.subgraph("else_branch").outputs()[slot];
+    Value* result = node.output(slot);
+    if (result == nullptr || !yes.type.shape || yes.type.rank() != no.type.rank()) continue;
+    result->type = joiner_.join(yes.type, no.type);
+    if (result->elements) result->elements = joiner_.join_elements(yes, no);
+  }
   if (is(&node, "nnferry::Round")) node.output()->type = node.input(0)->type;
   if (!node.domain.empty() || !node.subgraphs().empty()) return;
   before_.clear();
@@ -154,7 +189,7 @@ void Sizes::unify_exported_sizes(Graph& graph) {
     if (!input->type.shape) continue;
     for (Dim& dim : *input->type.shape) {
       if (dim.name().empty() || dim.name() == "?") continue;
-      const Dim& same = first.try_emplace({dim.name(), sizes.find(dim)}, dim).first->second;
+      const Dim& same = first.try_emplace({dim.name(), has_cache_ ? "" : sizes.find(dim)}, dim).first->second;
       if (same != dim) premises_.push_back({Premise::Kind::AreEqual, {places_.at(same.key()), places_.at(dim.key())}});
       dim = same;
     }

@@ -86,6 +86,7 @@ Values group_norm(Builder& b, Node& node) {
   if (skip != nullptr && !is_last) fail("SkipGroupNorm is defined only with channels_last");
   if (skip != nullptr && rank_of(skip) == 2) skip = b.unsqueeze(skip, {1, 2});
   Value* sum = plus(b, plus(b, node.input(0), skip), node.input(4));
+  sum->type = node.input(0)->type;
   const Attributes settings{{"num_groups", node.attributes.require<std::int64_t>("groups")},
                             {"epsilon", node.attributes.take<double>("epsilon").value_or(1e-5F)}};
   node.attributes.erase("groups");

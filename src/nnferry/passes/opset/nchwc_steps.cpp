@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "nnferry/graph/questions.h"
+#include "nnferry/graph/views.h"
 #include "nnferry/passes/opset/unfusing.h"
 
 namespace nnferry::opset {
@@ -45,9 +46,12 @@ Values convolution(Builder& b, Node& node) {
   const std::int64_t inner = dims.size() == 4 && dims[1] >= block ? block : 1;
   if (dims.size() != 4 || dims[0] % block != 0 || dims[1] % inner != 0)
     fail("its weight is not made of blocks of {}", block);
-  Value* blocked =
-      b.op("Reshape", {node.input(1), b.ints({dims[0] / block, dims[1] / inner, dims[2], dims[3], inner, block})});
-  node.set_input(1, b.op("Reshape", {b.op("Transpose", {blocked}, {{"perm", Ints{0, 5, 1, 4, 2, 3}}}), b.ints(dims)}));
+  if (!node.input(1)->constant) fail("its weight is not a constant");
+  const Tensor blocked =
+      node.input(1)->constant->reshaped({dims[0] / block, dims[1] / inner, dims[2], dims[3], inner, block});
+  Value* weight = b.constant(view::transpose(blocked, {0, 5, 1, 4, 2, 3}).reshaped(dims));
+  weight->is_weight = node.input(1)->is_weight;
+  node.set_input(1, weight);
   return fused_conv(b, node);
 }
 

@@ -40,7 +40,8 @@ class Restorer {
     for (const Value* output : node.outputs()) {
       if (grid ? is_nonnegative(node.input(0)) : gives_nonnegative(node)) nonnegative_.insert(output);
       const auto is_computed = [this](const Value* input) { return computed_.contains(input); };
-      const bool moves = grid || commutes_with_rounding(node) || node.is("Cast");
+      const bool moves = grid || commutes_with_rounding(node) ||
+                         is_any(&node, {"Cast", "DequantizeLinear", "QuantizeLinear", "Mul", "Div", "Sub"});
       if (!moves || std::ranges::any_of(node.inputs(), is_computed)) computed_.insert(output);
     }
   }
@@ -62,16 +63,16 @@ class Restorer {
     return (averages || commutes_with_rounding(node)) && is_nonnegative(node.input(0));
   }
 
-  /// What only comes from an input has the range of the data, and no activation.
+  /// What is only an input, moved about or scaled, has the range of the data, and no activation.
   [[nodiscard]] Value* restore(Node& node, const Grid& grid) const {
     Value* x = node.input(0);
     const Node* source = x->producer();
     if (!computed_.contains(x) || is_any(source, {"Clip", "Sigmoid", "HardSigmoid", "Softmax", "Tanh"})) return nullptr;
     // After a pooling or a move, a quantizer repeats the range from before it.
     if (grid.low == 0 && is_nonnegative(x) && !is_any(source, {"Add", "Relu"})) return nullptr;
-    // The value that the quantizer rounds keeps the name that the dropped node gave it.
+    // The value that the quantizer rounds may keep the name that the dropped node gave it.
     Origin origin = origin_in_name(node.output()->name);
-    if (origin.op == source->op && origin.op != "Relu") return nullptr;
+
     std::optional<std::pair<double, double>> bounds = clip_of(grid);
     if (!bounds && origin.op == "Clip" && grid.low == 0 && grid.high * grid.scale < 6) bounds = {0, 6};
     // Any other Clip would move a value off the grid.

@@ -154,6 +154,15 @@ Value* floored_bias(const Value* bias, const Value* step) {
   return fits ? node->input(0) : nullptr;
 }
 
+/// As the node that makes them, or another that reads them, has it.
+std::optional<Grid> grid_of_levels(const Value& levels) {
+  std::optional<Grid> grid = levels.producer() != nullptr ? Grid::of(*levels.producer()) : std::nullopt;
+  for (const Use& use : levels.uses()) {
+    if (!grid && use.slot == 0) grid = Grid::of(*use.node);
+  }
+  return grid;
+}
+
 void lower_sums(Node& node, Goal goal) {
   std::optional<Scaling> scaling = Scaling::after(node);
   const std::optional<std::int64_t> outputs = outputs_of(node, *node.input(1));
@@ -168,8 +177,7 @@ void lower_sums(Node& node, Goal goal) {
     const Value* factor = scaling->factors.size() == 1 ? scaling->factors[0] : nullptr;
     if (factor == nullptr || !factor->constant || !is_per_output(factor, outputs) || !lines_up(*factor, node)) return;
     // With stored scales, only their product is left. The input's own tells how to share it out.
-    const std::optional<Grid> grid =
-        node.input(0)->producer() != nullptr ? Grid::of(*node.input(0)->producer()) : std::nullopt;
+    const std::optional<Grid> grid = grid_of_levels(*node.input(0));
     if (!is_dynamic) x_scale = b.scalar(DType::Float32, grid ? grid->scale : 1);
     w_scale = combined(b, factor->constant->floats(), !is_dynamic && grid ? grid->scale : 1, true);
   } else if (!is_dynamic || !scaling->factors.empty()) {

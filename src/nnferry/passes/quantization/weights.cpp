@@ -57,6 +57,11 @@ class Folder {
     Value* real =
         Builder(node).constant(view::dequantize(std::move(stored), dtype), without_quantizer_marks(levels.name));
     real->role = levels.role;
+    // The quantizer turned a Gemm into a MatMul.
+    if (constexpr std::string_view kMark = "_Transposed"; real->name.ends_with(kMark)) {
+      real->name.resize(real->name.size() - kMark.size());
+      real->role = Role::Unstated;
+    }
     real->is_weight = true;
     return real;
   }

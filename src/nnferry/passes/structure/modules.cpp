@@ -293,6 +293,32 @@ class HiddenRounding {
 
 }  // namespace
 
+void unshuffle_modules(Graph& graph) {
+  // How often a module is entered.
+  const auto count_entries = [&] {
+    std::ptrdiff_t count = 0;
+    const Strings* last = nullptr;
+    for (const Node& node : graph.nodes()) {
+      const Strings& scope = node.origin->scope;
+      if (!has_module_scope(*node.origin)) continue;
+      if (last != nullptr) count += scope.end() - std::ranges::mismatch(scope, *last).in1;
+      last = &scope;
+    }
+    return count;
+  };
+  const std::ptrdiff_t before = count_entries();
+  if (before == 0) return;
+  std::vector<Node*> given;
+  for (Node& node : graph.nodes()) given.push_back(&node);
+  std::unordered_set<const Node*> moved;
+  for (const Value* output : graph.outputs()) {
+    if (output != nullptr && output->producer() != nullptr) move_with_needs(*output->producer(), moved);
+  }
+  for (Node* node : given) move_with_needs(*node, moved);
+  if (10 * count_entries() < 9 * before) return;
+  for (Node* node : given) graph.move_to_end(*node);
+}
+
 bool recover_modules(Model& model) {
   const Paths paths = paths_in(model);
   if (paths == Paths::None) {

@@ -11,4 +11,8 @@ namespace nnferry {
 /// renamed after their use. Only then is the result true.
 bool recover_modules(Model& model);
 
+/// Quantizers and optimisers sort the nodes breadth first, which shuffles the modules into each other. If the nodes'
+/// scopes show that, this puts each node just before its first user again.
+void unshuffle_modules(Graph& graph);
+
 }  // namespace nnferry

@@ -75,8 +75,9 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     if (has_layers) unify_quantization(model);
     fuse_log_softmax(graph);
     if (cache) cache->gather_inputs();
-    if (!options.flat) premises = recover_idioms(graph, model.provenance);
     if (has_classes) merge_branches(graph);
+    if (!options.flat) unshuffle_modules(graph);
+    if (!options.flat) premises = recover_idioms(graph, model.provenance, cache && cache->past());
     if (!options.flat) absorb_convolution_biases(graph, model.provenance.is_pytorch());
     fuse_linear_layers(graph);
     if (!options.flat) {

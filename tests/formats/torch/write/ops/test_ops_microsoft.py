@@ -5,7 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import Case, assert_same, check, check_case, convert, floats, ints, run_module
+import torch.nn.functional as F
+from support import (
+    Case,
+    assert_same,
+    check,
+    check_case,
+    convert,
+    floats,
+    ints,
+    run_module,
+    run_onnxruntime,
+    with_weights,
+)
 
 
 def ms(op, *inputs, outputs=1, **attributes):
@@ -209,9 +221,239 @@ INTEGER = [
 ]
 
 
-@pytest.mark.parametrize("case", FUSED + ATTENTION + ROTARY_AND_GROUPED + QUANTIZED_WEIGHTS + INTEGER, ids=str)
+RESULT = np.float32(0.013), U8(60)
+PICTURE = quantized(U8, 2, 3, 5, 4)
+QUANTIZED_ACTIVATIONS = [
+    ms("QLinearSigmoid", *PICTURE, np.float32(1 / 256), U8(0)),
+    ms("QLinearSigmoid", *quantized(np.int8, 7, 3)[:2], None, np.float32(0.01)),
+    ms("QLinearLeakyRelu", *PICTURE, *RESULT, alpha=0.3),
+    ms("QLinearAveragePool", *PICTURE, *RESULT, kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 1]),
+    ms("QLinearAveragePool", *PICTURE, *RESULT, kernel_shape=[2, 2], channels_last=1),
+    ms("QLinearSoftmax", *PICTURE, np.float32(1 / 256), U8(0), axis=1, opset=13),
+    ms("QLinearSoftmax", *PICTURE, np.float32(0.0031), U8(3), axis=2, opset=11),
+    ms("QLinearWhere", floats(5, 4) > 0, *PICTURE, *quantized(U8, 5, 4, seed=1), *RESULT),
+    ms("NhwcMaxPool", PICTURE[0], kernel_shape=[2, 2], strides=[1, 2]),
+    ms("QLinearConv", *PICTURE, *quantized(U8, 6, 4, 2, 2), np.float32(0.05), U8(99), channels_last=1),
+    ms(
+        "QAttention",
+        steps(U8, 2, 3, 8),
+        steps(U8, 8, 24),
+        floats(24),
+        scales(),
+        scales(24),
+        i32(3, 2),
+        U8(60),
+        steps(U8, 24),
+        num_heads=2,
+    ),
+    ms(
+        "QEmbedLayerNormalization",
+        IDS,
+        SEGMENTS,
+        *(steps(U8, *dims) for dims in ((9, 8), (5, 8), (2, 8), (8,), (8,))),
+        None,
+        *(scales(seed=i) for i in range(5)),
+        *[U8(50)] * 5,
+        outputs=2,
+    ),
+]
+
+
+def experts(bits=0, block=0, zero_points=False, width=16, **attributes):
+    """Four of them, for two of which each token is meant."""
+    shapes = (4, 32 * (2 if attributes.get("swiglu_fusion") else 1), width), (4, width, 32)
+    layers, zeros = [], []
+    for count, rows, columns in shapes:
+        groups = (count, rows, columns // block) if block else (count, rows)
+        weight = (
+            [below(256, count, rows, columns * bits // 8, dtype=U8), scales(*groups) / bits]
+            if bits
+            else [floats(count, rows, columns) / 4]
+        )
+        layers += [*weight, floats(count, rows)]
+        zeros.append(below(256, *groups[:-1], -(-groups[-1] * bits // 8), dtype=U8))
+    if bits:
+        attributes |= {"expert_weight_bits": bits} | ({"block_size": block} if block else {})
+    rest = [None, None, None, *zeros] if zero_points else []
+    return ms("QMoE" if bits else "MoE", floats(2, 3, width), floats(6, 4), *layers, *rest, k=2, **attributes)
+
+
+SWIGLU = {
+    "activation_type": "swiglu",
+    "swiglu_fusion": 1,
+    "activation_alpha": 1.7,
+    "activation_beta": 1.0,
+    "swiglu_limit": 2.0,
+}
+NEWER_DECODERS = [
+    *(experts(activation_type=name) for name in ("relu", "gelu", "silu", "identity")),
+    experts(normalize_routing_weights=1, **SWIGLU),
+    experts(4, **SWIGLU),
+    experts(8, normalize_routing_weights=1, **SWIGLU),
+    experts(4, zero_points=True, **SWIGLU),
+    experts(4, 16, zero_points=True, width=32, **SWIGLU),
+    ms("GatedAdd", X, SKIP, floats(2, 3, 1)),
+    ms("GatedRMSNorm", X, floats(4), SKIP),
+    ms("GatedRMSNorm", X, GAMMA, SKIP, activation="sigmoid", epsilon=0.1),
+    ms("LinearAttentionGate", X, GAMMA, BETA, SKIP, outputs=2),
+    ms("CausalConvWithState", X, floats(3, 1, 4), floats(3), floats(2, 3, 3), activation="silu", outputs=2),
+    ms(
+        "LinearAttention",
+        X,
+        SKIP,
+        X,
+        floats(2, 2, 4, 4),
+        -scales(2, 3, 2),
+        scales(2, 3, 2),
+        q_num_heads=2,
+        kv_num_heads=2,
+        outputs=2,
+    ),
+    *(
+        ms(
+            "MRotaryEmbedding",
+            floats(2, 3, 32),
+            below(12, 3, 2, 3, dtype=np.int64),
+            np.cos(ANGLES),
+            np.sin(ANGLES),
+            num_heads=2,
+            mrope_section=[4, 2, 2],
+            mrope_layout=layout,
+        )
+        for layout in (0, 1)
+    ),
+    ms("TransposeMatMul", X, SKIP, transB=1),
+]
+
+
+@pytest.mark.parametrize(
+    "case",
+    FUSED + ATTENTION + ROTARY_AND_GROUPED + QUANTIZED_WEIGHTS + INTEGER + QUANTIZED_ACTIVATIONS + NEWER_DECODERS,
+    ids=str,
+)
 def test_matches(case, tmp_path):
     check_case(case, tmp_path)
+
+
+def bnb4(columns, **attributes):
+    packed = below(256, -(-5 * columns // 2), dtype=U8)
+    return ms(
+        "MatMulBnb4",
+        floats(2, 3, columns),
+        packed,
+        scales(-(-5 * columns // 16)),
+        K=columns,
+        N=5,
+        block_size=16,
+        **attributes,
+    )
+
+
+@pytest.mark.parametrize("dequantize", [False, True])
+@pytest.mark.parametrize(
+    "case",
+    [
+        bnb4(32, quant_type=0),
+        bnb4(32, quant_type=1),
+        bnb4(7, quant_type=1),
+        n_bits(2),
+        n_bits(4, zero_points="packed", bias=floats(5)),
+        n_bits(8, zero_points="packed"),
+        n_bits(4, 64, "float"),
+        experts(4, **SWIGLU),
+        experts(4, 16, zero_points=True, width=32, **SWIGLU),
+    ],
+    ids=str,
+)
+def test_stored_weights(case, dequantize, tmp_path):
+    model, inputs = case.model("free")
+    assert_same(
+        run_module(convert(model, tmp_path, dequantize=dequantize).load(), inputs), run_onnxruntime(model, inputs)
+    )
+
+
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_gather_block_quantized(bits, has_zero_points, tmp_path):
+    zeros = below(256, 9, -(-3 * bits // 8), dtype=U8) if has_zero_points else None
+    case = ms(
+        "GatherBlockQuantized",
+        below(256, 9, 6 * bits, dtype=U8),
+        IDS - 4,
+        scales(9, 3),
+        zeros,
+        bits=bits,
+        block_size=16,
+    )
+    model, (table, indices, *rest) = case.model()
+    stored = [each.name for each in model.graph.input if each.name != "in1"]
+    with_weights(model, **dict(zip(stored, [table, *rest], strict=True)))
+    del model.graph.input[2:], model.graph.input[0]
+    check(model, tmp_path, [indices])
+
+
+def test_group_query_attention_normalizes_each_head(tmp_path):
+    """ONNX Runtime has no CPU kernel for that, so it gets queries and keys that are normalized already."""
+    weights = floats(4), floats(4, seed=1)
+
+    def case(query, key, *norms):
+        inputs = query, key, SKIP[..., :4], None, None, i32(2, 2), np.int32(3), *norms
+        return ms("GroupQueryAttention", *inputs, num_heads=2, kv_num_heads=1, outputs=3).model("constants")
+
+    def normalized(x, weight):
+        return (
+            F.rms_norm(torch.from_numpy(x).unflatten(2, (-1, 4)), (4,), torch.from_numpy(weight), 1e-6)
+            .flatten(2)
+            .numpy()
+        )
+
+    model, inputs = case(X, X[..., :4], *[None] * 7, *weights)
+    expected = run_onnxruntime(*case(normalized(X, weights[0]), normalized(X[..., :4], weights[1])))
+    assert_same(run_module(convert(model, tmp_path).load(), inputs), expected)
+
+
+def test_q_linear_concat(tmp_path):
+    case = ms("QLinearConcat", *RESULT, *PICTURE, *quantized(U8, 2, 3, 5, 4, seed=1), axis=1)
+    model, inputs = case.model()
+    check(model, tmp_path, inputs)
+
+
+def channels_last(function):
+    return lambda x, *rest: function(x.movedim(-1, 1), *rest).movedim(1, -1)
+
+
+@pytest.mark.parametrize(
+    ("case", "reference"),
+    [
+        (
+            ms("GroupNorm", floats(2, 3, 3, 8), GAMMA, BETA, groups=2, activation=1),
+            channels_last(lambda x, *affine: F.silu(F.group_norm(x, 2, *affine))),
+        ),
+        (
+            ms("GroupNorm", floats(2, 8, 3, 3), GAMMA, BETA, groups=4, activation=0, channels_last=0),
+            lambda x, *affine: F.group_norm(x, 4, *affine),
+        ),
+        (
+            ms("SkipGroupNorm", floats(2, 3, 3, 8), GAMMA, BETA, floats(2, 8), BIAS, groups=2, activation=0),
+            channels_last(lambda x, a, b, skip, bias: F.group_norm(x + (skip + bias)[..., None, None], 2, a, b)),
+        ),
+        (
+            ms("NhwcConv", floats(2, 5, 5, 4), floats(6, 3, 3, 4), floats(6), strides=[2, 2]),
+            channels_last(lambda x, weight, bias: F.conv2d(x, weight.movedim(-1, 1), bias, 2)),
+        ),
+        (ms("BiasAdd", X, BIAS, SKIP), lambda x, bias, skip: x + bias + skip),
+        (
+            ms("GemmFastGelu", X, floats(8, 8), BIAS),
+            lambda x, weight, bias: F.gelu(x @ weight + bias, approximate="tanh"),
+        ),
+    ],
+    ids=lambda each: getattr(each, "op", ""),
+)
+def test_what_has_no_cpu_kernel_follows_its_definition(case, reference, tmp_path):
+    model, inputs = case.model("constants")
+    assert_same(
+        run_module(convert(model, tmp_path).load(), inputs), [reference(*map(torch.from_numpy, case.inputs)).numpy()]
+    )
 
 
 @pytest.mark.parametrize(

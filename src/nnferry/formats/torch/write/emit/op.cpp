@@ -180,6 +180,15 @@ void Op::result(std::size_t slot, const Expr& value) {
   emitter_->bind(*node_->output(slot), x);
 }
 
+void Op::result_sizes(std::size_t slot, Exprs numbers) {
+  given_.resize(node_->outputs().size());
+  given_[slot] = true;
+  const Value& output = *node_->output(slot);
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    numbers[i] = emitter_->number_for(output.elements.value()[i], [&] { return numbers[i]; });
+  emitter_->bind_numbers(output, std::move(numbers));
+}
+
 Exprs Op::unpack(const Expr& sequence, std::size_t count) {
   Exprs parts;
   while (parts.size() < count) parts.push_back(py::variable());

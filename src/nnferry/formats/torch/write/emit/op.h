@@ -105,6 +105,8 @@ class Op : public AttributeReader {
   void result(const Expr& value) { result(0, value); }
   /// Does nothing for an output that is not wanted.
   void result(std::size_t slot, const Expr& value);
+  /// For a wanted output whose `elements` are known: a Python number for each.
+  void result_sizes(std::size_t slot, Exprs numbers);
   /// Unpacks a sequence of `count` values into the first outputs.
   void results(const Expr& sequence, std::size_t count);
   /// Unpacks a sequence into `count` variables.

@@ -184,10 +184,10 @@ class QuantizedEmbedding(QuantizedWeight, nn.Embedding):
     output_type: Tensor
 
     def __init__(
-        self, count: int, width: int, dtype: torch.dtype | None = None, **storage: Any
+        self, count: int, width: int, dtype: torch.dtype | None = None, **form: Any
     ) -> None:
         nn.Embedding.__init__(self, count, width, device="meta")
-        self.hold_weight(**storage)
+        self.hold_weight(**form)
         self.register_buffer("output_type", torch.zeros(0, dtype=dtype))
 
     def forward(self, indices: Tensor) -> Tensor:
@@ -198,11 +198,11 @@ class QuantizedEmbedding(QuantizedWeight, nn.Embedding):
 class QuantizedLayer(QuantizedWeight):
     """`mode` says what is rounded beside the weight.
 
-    static: The input and the output, at stored scales. The bias is integers, in steps of the sums.
-    simulated: The same with a real bias.
+    static: The input and the output, at stored scales. The bias is rounded to a step of the sums.
+    simulated: The same, but the bias stays as it is.
     input, output, weight: Only that.
     dynamic: The input, at a scale that is fitted to it.
-    dynamic_bias: That, and the bias is rounded down to a step of the sums.
+    floored: That, and the bias is rounded down to a step of the sums.
     """
 
     bias: Any
@@ -216,19 +216,16 @@ class QuantizedLayer(QuantizedWeight):
         **options: Any,
     ) -> None:
         names = ("bits", "block_size", "symmetric", "has_codes", "stored", "trains")
-        storage = {name: options.pop(name) for name in names if name in options}
+        form = {name: options.pop(name) for name in names if name in options}
         super().__init__(*sizes, **options, device="meta")
-        self.hold_weight(**storage)
+        self.hold_weight(**form)
         self.mode = mode
-        if self.bias is not None and mode == "static":
-            count = self._parameters.pop("bias").numel()  # type: ignore[union-attr]
-            self.register_buffer("bias", torch.zeros(count, dtype=torch.int32))
-        elif self.bias is not None:
+        if self.bias is not None:
             self.bias = nn.Parameter(torch.zeros(self.bias.shape, dtype=dtype))
         if mode in ("weight", "output"):
             self.input = None
         else:
-            is_dynamic = mode.startswith("dynamic")
+            is_dynamic = mode in ("dynamic", "floored")
             self.input = DynamicQuantizer() if is_dynamic else Quantizer()
         self.output = Quantizer() if mode in ("static", "simulated", "output") else None
 
@@ -248,10 +245,11 @@ class QuantizedLayer(QuantizedWeight):
         scale, bias = scale * self.weight_scale, None
         if self.output_axis == 1:
             scale = scale.repeat(getattr(self, "groups", 1))
-        if self.bias is not None and self.mode == "static":
-            bias = self.bias.float()
-        elif self.bias is not None and self.mode == "dynamic_bias":
-            bias = straight_through((self.bias / scale).floor(), self.bias / scale)
+        if self.bias is not None and self.mode in ("static", "floored"):
+            bias = self.bias / scale
+            bias = straight_through(
+                bias.round() if self.mode == "static" else bias.floor(), bias
+            )
         sums = without_autocast(self.product, steps, self.grouped_weight()[0], bias)
         spread = (-1, *[1] * (self.weight.ndim - 2))
         if self.output is not None and self.mode == "static":

@@ -68,7 +68,8 @@ class Writer {
     for (Module& module : tree_->modules) {
       if (module.parent == nullptr) continue;
       std::ranges::stable_sort(module.inputs, {}, [&](const Expr& each) {
-        return std::pair(!data.contains(each.variable()), !each.variable()->holds_memory);
+        return std::tuple(tree_->facts->cached.contains(each.variable()), !data.contains(each.variable()),
+                          !each.variable()->holds_memory);
       });
       if (tree_->is_inferred && (module.type == "Neck" || module.type == "Decoder")) {
         std::ranges::stable_sort(module.inputs, {}, [&](const Expr& each) {

@@ -18,7 +18,7 @@ struct Facts {
   };
 
   std::unordered_map<const py::Variable*, Fact> variables;
-  std::unordered_set<const py::Variable*> cached;  ///< They go to the cache that the model returns.
+  std::unordered_set<const py::Variable*> cached;  ///< They come from the cache, or go to it.
   DType float_type = DType::Float32;
   py::Expr dtype = py::variable("dtype", false);  ///< What `float_type` has become when the module runs.
   py::Expr device = py::variable("device", false);

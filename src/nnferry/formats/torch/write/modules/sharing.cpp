@@ -168,7 +168,9 @@ void place_remaining_members(Tree& tree) {
     // In a class that may serve several modules, a name must not be that of one of them.
     const Member& member = tree.members[i];
     const bool is_numbered = member.name.substr(0, member.name.find_last_not_of("0123456789")) == member.kind_name;
-    std::string name = holder->parent == nullptr && !is_numbered ? member.name : member.kind_name;
+    const bool is_common = member.kind == Member::Kind::Buffer && holder->depth == 1 && !holder->index &&
+                           member.name.find_first_of("0123456789") == std::string::npos;
+    std::string name = (holder->parent == nullptr || is_common) && !is_numbered ? member.name : member.kind_name;
     if (tree.is_inferred && member.kind != Member::Kind::Layer)
       name = member.name.substr(0, member.name.find_last_not_of("0123456789_") + 1);
     Module& home = tree.add_module(*holder, std::move(name));

@@ -38,6 +38,7 @@ void convert_cache_layer(Op& op) {
   const Exprs tensors = op.unpack(op.input()[op.integer("layer", 0)], kinds.size());
   for (std::size_t i = 0; i < kinds.size(); ++i) {
     tensors[i].variable()->hint = "past_" + kinds[i];
+    op.emitter().note_cached(tensors[i]);
     op.result(i, tensors[i]);
   }
 }

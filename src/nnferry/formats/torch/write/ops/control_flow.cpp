@@ -23,21 +23,38 @@ Expr start_variable(Emitter& emitter, const Expr& value, std::string hint, bool 
 void convert_if(Op& op) {
   op.ignore({"then_branch", "else_branch"});
   Emitter& emitter = op.emitter();
-  Exprs results;
-  while (results.size() < op.node().outputs().size()) results.push_back(py::variable());
+  const auto sizes_in = [&](std::size_t slot) {
+    return op.wants(slot) ? op.node().output(slot)->elements : std::nullopt;
+  };
+  // A variable for each result, or for each of its elements if those are sizes.
+  std::vector<Exprs> results(op.node().outputs().size());
+  for (std::size_t slot = 0; slot < results.size(); ++slot) {
+    for (std::size_t i = 0; i < sizes_in(slot).value_or(Shape(1)).size(); ++i)
+      results[slot].push_back(sizes_in(slot) ? py::variable("length", false) : py::variable());
+  }
+  const auto give = [&](Graph& graph, std::size_t slot) {
+    const std::optional<Exprs> numbers =
+        sizes_in(slot) ? emitter.numbers(*graph.outputs()[slot]) : Exprs{emitter.operand(graph.sink(), slot)};
+    if (!numbers)
+      return emitter.add(
+          py::assign(py::tuple(results[slot]), emitter.operand(graph.sink(), slot).method("flatten").method("tolist")));
+    for (std::size_t i = 0; i < numbers->size(); ++i) emitter.add(py::assign(results[slot][i], (*numbers)[i]));
+  };
   const auto branch = [&](std::string_view name) {
     return emitter.nested([&] {
       Graph& graph = op.node().subgraph(name);
       emitter.emit(graph);
       for (std::size_t slot = 0; slot < results.size(); ++slot) {
-        if (op.wants(slot)) emitter.add(py::assign(results[slot], emitter.operand(graph.sink(), slot)));
+        if (op.wants(slot)) give(graph, slot);
       }
     });
   };
   const Expr condition = truth(emitter, *op.node().input(0));
   py::Block yes = branch("then_branch");
   emitter.add({Kind::If, {}, condition, std::move(yes), branch("else_branch")});
-  for (std::size_t slot = 0; slot < results.size(); ++slot) op.result(slot, results[slot]);
+  for (std::size_t slot = 0; slot < results.size(); ++slot) {
+    sizes_in(slot) ? op.result_sizes(slot, results[slot]) : op.result(slot, results[slot][0]);
+  }
 }
 
 /// What Loop, Scan and SequenceMap share: values that pass from one iteration to the next, and lists that collect one

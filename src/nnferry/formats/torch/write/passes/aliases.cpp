@@ -22,6 +22,7 @@ Values sources_of(const Node& node, std::size_t slot) {
     for (const Graph* branch : node.subgraphs()) sources.push_back(branch->outputs()[slot]);
     return sources;
   }
+  if (is(&node, "com.microsoft::GroupQueryAttention")) return {};
   const bool is_plain = slot == 0 && node.output()->type.is_tensor() && node.subgraphs().empty() &&
                         (node.domain.empty() || node.domain == "nnferry" || node.domain == "com.microsoft");
   if (is_plain) return allocates(node) ? Values{} : Values{node.input(0)};

@@ -165,7 +165,8 @@ void Cache::hand_out() {
   for (Node& node : graph_->nodes()) {
     for (Graph* inner : node.subgraphs()) for_each_graph(*inner, [&](const Graph& each) { holders[&each] = &node; });
   }
-  Builder top(*graph_, graph_->first(), std::make_shared<const Origin>());
+  const auto outside = std::make_shared<const Origin>();
+  Builder top(*graph_, graph_->first(), outside);
   Attributes settings{{"layers", as_number(past_->layers)},
                       {"kinds", as_number(past_->kinds.size())},
                       {"by_kind", std::int64_t{past_->is_by_kind}}};
@@ -176,31 +177,41 @@ void Cache::hand_out() {
              settings, list_of(tensors()));
   for (std::size_t layer = 0; layer < past_->layers; ++layer) {
     Node* reader = nullptr;
-    const auto is_in_layer = [&](const Use& use) { return places.contains(use.node) && !use.node->is("Shape"); };
+
     std::vector<Type> types;
     for (std::size_t kind = 0; kind < past_->kinds.size(); ++kind) {
       const Value& tensor = *tensors_[past_->place(layer, kind)];
       types.push_back(tensor.type);
       for (Use use : tensor.uses()) {
+        if (use.node->is("Shape")) continue;
         // A branch inside a layer is part of it.
         if (const auto holder = holders.find(&use.node->graph()); holder != holders.end()) use.node = holder->second;
-        if (is_in_layer(use) && (reader == nullptr || places.at(use.node) < places.at(reader))) reader = use.node;
+        if (places.contains(use.node) && (reader == nullptr || places.at(use.node) < places.at(reader)))
+          reader = use.node;
       }
     }
     Values own;
+    std::shared_ptr<const Origin> holder = outside;
     if (reader != nullptr) {
       const Stretch stretch(*reader, layer);
+      holder = stretch.holder;
       own = Builder(*graph_, stretch.first, stretch.holder)
                 .opaque("nnferry::CacheLayer", {cache}, {{"layer", as_number(layer)}, {"kinds", past_->kinds}}, types);
     }
     for (std::size_t kind = 0; kind < past_->kinds.size(); ++kind) {
-      for (const Use& use : std::vector(tensors_[past_->place(layer, kind)]->uses())) {
-        const bool is_own = !own.empty() && (is_in_layer(use) || holders.contains(&use.node->graph()));
-        use.node->set_input(use.slot,
-                            is_own ? own[kind]
-                                   : top.op("nnferry::CacheTensor", {cache},
-                                            {{"layer", as_number(layer)}, {"kind", as_number(kind)}}, types[kind]));
+      Value& tensor = *tensors_[past_->place(layer, kind)];
+      for (const Use& use : std::vector(tensor.uses())) {
+        if (!own.empty() && !use.node->is("Shape")) use.node->set_input(use.slot, own[kind]);
       }
+      if (tensor.uses().empty()) continue;
+      // Others read its size. They get it in the module that holds the layers, if they are in that.
+      const auto is_inside = [&](const Use& use) {
+        return use.node->origin &&
+               std::ranges::mismatch(holder->scope, use.node->origin->scope).in1 == holder->scope.end();
+      };
+      top.set_origin(std::ranges::all_of(tensor.uses(), is_inside) ? holder : outside);
+      tensor.replace_uses_with(top.op("nnferry::CacheTensor", {cache},
+                                      {{"layer", as_number(layer)}, {"kind", as_number(kind)}}, types[kind]));
     }
   }
 }

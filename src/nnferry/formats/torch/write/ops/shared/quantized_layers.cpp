@@ -107,19 +107,20 @@ class Storage {
   std::optional<Tensor> limits_;
 };
 
-/// The bias as int32, if it counts steps of the layer's sums.
-std::optional<Tensor> integer_bias(const Value& bias, const Quantized& weight, const Grid& input) {
+/// Whether the bias is a whole number of steps of the layer's sums, and float32 tells which.
+bool counts_steps(const Value& bias, const Quantized& weight, const Grid& input) {
+  constexpr double kMostSteps = 1 << 21;
   const std::optional<Quantized> stored = quantized_form(*bias.constant);
-  if (!stored || stored->levels.dtype() != DType::Int32 || stored->block > 0) return std::nullopt;
+  if (!stored || stored->levels.dtype() != DType::Int32 || stored->block > 0) return false;
   const Floats zeros = stored->zero_point ? stored->zero_point->floats() : Floats();
-  if (std::ranges::count(zeros, 0) < std::ssize(zeros)) return std::nullopt;
+  if (std::ranges::count(zeros, 0) < std::ssize(zeros)) return false;
   const Floats own = stored->scale.floats();
   const Floats weights = weight.scale.floats();
   for (std::size_t i = 0; i < std::max(own.size(), weights.size()); ++i) {
     const double step = input.scale * weights[i % weights.size()];
-    if (!(std::abs(own[i % own.size()] - step) <= 2e-7 * std::abs(step))) return std::nullopt;
+    if (!(std::abs(own[i % own.size()] - step) <= 2e-7 * std::abs(step))) return false;
   }
-  return stored->levels;
+  return std::ranges::all_of(stored->levels.floats(), [](double level) { return std::abs(level) < kMostSteps; });
 }
 
 }  // namespace
@@ -147,17 +148,15 @@ std::optional<Expr> quantized_layer(Op& op, std::string_view kind, std::string_v
     const std::optional<Grid> input = Grid::read(op.attribute<Floats>("input_grid"));
     const bool rounds_output = node.attributes.has("output_grid");
     const bool keeps_sums = input && rounds_output && (stored->block == 0 || stored->is_per_tensor());
-    const std::optional<Tensor> whole =
-        has_bias && keeps_sums ? integer_bias(*node.input(2), *stored, *input) : std::nullopt;
-    if (whole) tensors.push_back({"bias", node.input(2), LayerTensor::Layout::Other, whole, "levels"});
-    if (has_bias && !whole)
+    const bool is_whole = keeps_sums && (!has_bias || counts_steps(*node.input(2), *stored, *input));
+    if (has_bias)
       tensors.push_back({"bias", node.input(2), LayerTensor::Layout::Other,
-                         op.constant(2)->reshaped({op.constant(2)->size()}), "real"});
+                         op.constant(2)->reshaped({op.constant(2)->size()}), "bias"});
     std::ranges::move(quantizer_tensors(op, "input_grid", "input."), std::back_inserter(tensors));
     std::ranges::move(quantizer_tensors(op, "output_grid", "output."), std::back_inserter(tensors));
     std::string_view mode = rounds_output ? "output" : "weight";
-    if (input) mode = !rounds_output ? "input" : keeps_sums && (whole || !has_bias) ? "static" : "simulated";
-    if (const std::int64_t dynamic = op.integer("dynamic", 0)) mode = dynamic == 1 ? "dynamic" : "dynamic_bias";
+    if (input) mode = !rounds_output ? "input" : is_whole ? "static" : "simulated";
+    if (const std::int64_t dynamic = op.integer("dynamic", 0)) mode = dynamic == 1 ? "dynamic" : "floored";
     arguments.insert(arguments.end(),
                      {kw_unless(has_bias, "bias", false), kw_unless(mode == "static", "mode", py::str(mode))});
   }
