@@ -39,7 +39,8 @@ def test_every_name_and_version_is_onnxs():
     assert {(domain, name): versions for domain, name, versions, _, _ in rows if versions} == {
         key: sorted(versions) for key, versions in defined.items()
     }
-    others = {(domain, name) for domain, name, versions, _, _ in rows if not versions and domain != "com.microsoft"}
+    foreign = ("com.microsoft", "qonnx.", "finn.", "onnx.brevitas")
+    others = {(domain, name) for domain, name, versions, _, _ in rows if not (versions or domain.startswith(foreign))}
     assert others - {("", name) for name in RETIRED | RUNTIME_ONLY} == set()
     assert [(name, steps) for _, name, versions, _, steps in rows if versions and set(steps) - set(versions)] == []
 

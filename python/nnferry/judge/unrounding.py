@@ -17,7 +17,8 @@ from nnferry.text import words
 
 _LEVEL_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 _MOVES = words(
-    "Cast Concat DepthToSpace DequantizeLinear Expand Flatten Gather Identity MaxPool Pad QuantizeLinear Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze "
+    "Cast Concat DepthToSpace DequantizeLinear Expand Flatten Gather Identity MaxPool Pad "
+    "QuantizeLinear Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze "
     "Div Mul Sub QLinearMul QLinearConcat"
 )
 _MIXED = {
@@ -89,16 +90,20 @@ class _Unrounder(Editor):
         """A list for one axis, which has so many after it."""
         stored = self._stored.get(name)
         is_list = trailing > 0 and stored is not None and np.prod(stored.dims) > 1
-        return self.op("Reshape", self.floats(name), np.int64([-1, *[1] * trailing])) if is_list else self.floats(name)
+        return self.op("Reshape", self.floats(name), np.array([-1, *[1] * trailing])) if is_list else self.floats(name)
 
-    def real(self, levels: str, scale: str, zero: str, trailing: int = 0) -> str:
+    def real(self, levels: str, scale: str, zero: str, *, trailing: int = 0) -> str:
         steps = self.op("Sub", self.floats(levels), self.spread(zero, trailing)) if zero else self.floats(levels)
         return self.op("Mul", steps, self.spread(scale, trailing)) if scale else steps
 
     def give_levels(self, node: onnx.NodeProto, x: str, scale: str, zero: str) -> None:
         step, middle = self.value(scale), self.value(zero) if zero else np.uint8(0)
+        is_bounded = self._makers.get(
+            node.input[0] if node.op_type == "QuantizeLinear" else node.output[0], ""
+        ).endswith(("Sigmoid", "Softmax", "Tanh"))
         if (
-            node.output[0] not in self._raw
+            not is_bounded
+            and node.output[0] not in self._raw
             and step is not None
             and middle is not None
             and step.size == 1
@@ -167,7 +172,7 @@ class _Unrounder(Editor):
         elif node.op_type == "DynamicQuantizeLSTM":
             weights = []
             for levels, scale, zero in ((given[1], *given[8:10]), (given[2], *given[10:12])):
-                shape = np.int64([self._stored[levels].dims[0], 1, -1])
+                shape = np.array([self._stored[levels].dims[0], 1, -1])
                 real = self.real(levels, self.op("Reshape", scale, shape), self.op("Reshape", zero, shape))
                 weights.append(self.op("Transpose", real, perm=[0, 2, 1]))
             op, inputs, domain = "LSTM", [given[0], *weights, *given[3:8]], ""

@@ -103,7 +103,7 @@ class OnnxSide:
     ) -> None:
         """`types` are for the inputs that the file gives none. A result gets the `counts_turns` of its source.
 
-        The inputs in `fixed` always have those values. With `unrounds`, the model runs without its quantizers' rounding.
+        The inputs in `fixed` always have those values. With `unrounds`, the model runs without rounding.
         """
         self._path, self._outputs = path, list(outputs)
         try:

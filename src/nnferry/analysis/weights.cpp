@@ -72,7 +72,7 @@ char usage(const Node& node, std::size_t slot) {
                "QLinearAveragePool", "QLinearGlobalAveragePool"});
     add("d--d-", {"QLinearAdd", "QLinearMul", "QGemm"});
     add("-", {"GatherBlockQuantized", "QEmbedLayerNormalization"});
-    add("v-", {"Quant", "IntQuant", "BipolarQuant", "Trunc"});
+    add("v-", {"nnferry::Round", "Quant", "IntQuant", "BipolarQuant", "Trunc"});
     add("d----w", {"MatMulNBits"});
     add("d---w", {"DynamicQuantizeMatMul"});
     add("d-----w", {"MatMulIntegerToFloat"});

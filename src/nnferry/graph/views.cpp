@@ -73,6 +73,13 @@ class Columns final : public RowView {
         stride_(stride),
         start_(start) {}
 
+  /// A transposition reads a stretch of each row.
+  void read_runs(std::int64_t offset, std::int64_t run, std::int64_t stride, std::span<std::byte> out) const override {
+    const std::int64_t within = offset % granule();
+    if (stride != granule() || within + run > granule()) return RowView::read_runs(offset, run, stride, out);
+    source_->read_runs((offset / granule() * stride_) + start_ + within, run, stride_, out);
+  }
+
  private:
   void read_rows(std::int64_t first, std::int64_t count, std::byte* out) const override {
     source_->read_runs((first * stride_) + start_, granule(), stride_, bytes_at(out, count * granule()));

@@ -9,7 +9,8 @@ import nnferry
 
 MODEL = """g (float[2] x, bool[1] flag, float[2] gain, int8 shift) => (float[2] y) {
     moved = Cast<to=1>(shift)
-    y = If(flag) <then_branch = a () => (float[2] u) { u = Mul(x, gain) }, else_branch = b () => (float[2] v) { v = Add(x, moved) }>
+    y = If(flag) <then_branch = a () => (float[2] u) { u = Mul(x, gain) },
+                  else_branch = b () => (float[2] v) { v = Add(x, moved) }>
 }"""
 
 

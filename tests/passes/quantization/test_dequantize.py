@@ -1,5 +1,7 @@
 """`--dequantize` gives the network that was quantized."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -117,4 +119,4 @@ def test_published_files(name, tmp_path):
         "convert", real_models("onnx", f"{name}.onnx"), "-o", tmp_path / "out", "--dequantize", "--verify"
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "uantiz" not in (tmp_path / "out" / "model.py").read_text()
+    assert not re.search(r"ops\.[qQ]uantize", (tmp_path / "out" / "model.py").read_text())

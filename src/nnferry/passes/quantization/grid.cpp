@@ -15,9 +15,8 @@ std::optional<Grid> Grid::of(const Node& node) {
   const std::optional<double> scale = constant_number(node.input(1));
   const std::optional<double> zero = node.input(2) != nullptr ? constant_number(node.input(2)) : 0;
   if (!scale || !zero || real != DType::Float32 || node.input(1)->type.dtype != real) return std::nullopt;
-  // Beyond these, a level times the scale need not be a normal number.
-  const bool is_usual = *scale > 1e-30 && *scale < 1e30 && node.attributes.integer("precision", 0) <= 1;
-  if (!is_usual || !is_integer(levels) || bit_width(levels) > 16) return std::nullopt;
+  if (!is_usual(*scale) || node.attributes.integer("precision", 0) > 1 || !is_integer(levels) || bit_width(levels) > 16)
+    return std::nullopt;
   const auto [lowest, highest] = level_range(levels);
   return Grid{*scale, static_cast<double>(lowest) - *zero, static_cast<double>(highest) - *zero};
 }

@@ -23,6 +23,8 @@ struct Grid {
 
   /// That of a QuantizeLinear or DequantizeLinear of float32 to integers, if it has one stored scale and zero point.
   static std::optional<Grid> of(const Node& node);
+  /// Whether float16 holds its multiples. Rounding at any other scale stays spelled out, and so stays in float32.
+  static bool is_usual(double scale) { return scale > 5e-6 && scale < 250; }
   static std::optional<Grid> read(const std::optional<Floats>& attribute);
   [[nodiscard]] Floats attribute() const { return {scale, low, high}; }
   [[nodiscard]] bool holds(const Grid& other) const {

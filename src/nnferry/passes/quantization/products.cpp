@@ -1,6 +1,7 @@
 // Products of integers, with the scaling around them, become products of real numbers.
 
 #include <algorithm>
+#include <cmath>
 
 #include "nnferry/analysis/rearrange.h"
 #include "nnferry/build/builder.h"
@@ -75,7 +76,9 @@ void lower_q_linear(Node& node, Goal goal) {
       return;
     const bool is_scale = slot == 1 || slot == 4 || slot == 6;
     if (is_scale ? setting->type.dtype != DType::Float32 : !is_byte(setting)) return;
-    const auto is_usual = [](double scale) { return scale > 1e-15 && scale < 1e15; };
+    const auto is_usual = [&](double scale) {
+      return slot == 4 || goal == Goal::Float ? std::isfinite(scale) && scale > 0 : Grid::is_usual(scale);
+    };
     if (is_scale && !std::ranges::all_of(setting->constant->floats(), is_usual)) return;
   }
   // Only a layer, or a product of two activations, has a form that keeps the sums whole.

@@ -23,6 +23,7 @@ from support import (
     with_weights,
 )
 
+import nnferry
 from nnferry.verify import verify
 
 TOKENS = np.arange(10).reshape(2, 5) + 3
@@ -93,6 +94,13 @@ def test_a_cache_that_is_left_out_is_empty(tmp_path):
     _, *past = run_module(module, [TOKENS[:, :4]])
     np.testing.assert_allclose(run_module(module, [TOKENS[:, 4:], *past])[0], whole[0][:, 4:], atol=1e-5)
     assert module.bfloat16()(torch.from_numpy(TOKENS))[1].dtype == torch.bfloat16
+
+
+def test_inspect_lists_each_tensor(tmp_path):
+    exported(2, tmp_path)
+    report = nnferry.inspect(tmp_path / "decoder.onnx")
+    assert [each["name"] for each in report["outputs"]] == ["logits", *names("present", 2)]
+    assert len(report["inputs"]) == 5
 
 
 def test_a_cache_that_does_not_fit_is_named(tmp_path):

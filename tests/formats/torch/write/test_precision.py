@@ -1,6 +1,7 @@
 """`half()`, `bfloat16()` and autocast cost no more than they do in the original."""
 
 import copy
+import functools
 
 import node_cases
 import numpy as np
@@ -26,8 +27,20 @@ def lowered(values, dtype):
     return tree_map(lambda x: x.to(dtype) if getattr(x, "dtype", None) == torch.float32 else x, values)
 
 
+@functools.cache
+def onednn_takes_autocast():
+    """On a CPU without bfloat16, PyTorch's own `nn.LSTM` does not: see docs/precision.md."""
+    try:
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+            nn.LSTM(2, 2)(torch.zeros(2, 2, 2))
+    except RuntimeError:
+        return False
+    return True
+
+
 def run(module, inputs, mode):
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=mode == "autocast"):
+    kernels = torch.backends.mkldnn.flags(mode != "autocast" or onednn_takes_autocast(), allow_tf32=None)
+    with kernels, torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=mode == "autocast"):
         if mode in (None, "autocast"):
             return module(*inputs)
         dtype = getattr(torch, mode)

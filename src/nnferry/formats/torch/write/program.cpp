@@ -115,6 +115,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   }
   std::vector<CustomFunction> functions = custom.name_functions(names);
   emitter.emit(graph);
+  if (!diagnostics.empty() && cache) cache->restore_outputs();
   if (!diagnostics.empty()) return {};
 
   py::Exprs results;
@@ -166,6 +167,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   body.insert(body.begin(), checks.begin(), checks.end());
   if (options.merges_statements) body.insert(body.begin(), document(graph, program.forward, cache ? &*cache : nullptr));
   if (cache && cache->past()) spread_past(program.forward, *cache->past(), names);
+  if (cache) cache->restore_outputs();
   return program;
 }
 

@@ -225,7 +225,7 @@ RESULT = np.float32(0.013), U8(60)
 PICTURE = quantized(U8, 2, 3, 5, 4)
 QUANTIZED_ACTIVATIONS = [
     ms("QLinearSigmoid", *PICTURE, np.float32(1 / 256), U8(0)),
-    ms("QLinearSigmoid", *quantized(np.int8, 7, 3)[:2], None, np.float32(0.01)),
+    ms("QLinearSigmoid", *quantized(np.int8, 7, 3)[:2], None, np.float32(0.01), None),
     ms("QLinearLeakyRelu", *PICTURE, *RESULT, alpha=0.3),
     ms("QLinearAveragePool", *PICTURE, *RESULT, kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 1]),
     ms("QLinearAveragePool", *PICTURE, *RESULT, kernel_shape=[2, 2], channels_last=1),
@@ -394,21 +394,18 @@ def test_gather_block_quantized(bits, has_zero_points, tmp_path):
 
 def test_group_query_attention_normalizes_each_head(tmp_path):
     """ONNX Runtime has no CPU kernel for that, so it gets queries and keys that are normalized already."""
-    weights = floats(4), floats(4, seed=1)
+    weights, query = (GAMMA, BETA), floats(2, 3, 16)
 
     def case(query, key, *norms):
-        inputs = query, key, SKIP[..., :4], None, None, i32(2, 2), np.int32(3), *norms
+        inputs = query, key, SKIP, None, None, i32(2, 2), np.int32(3), *norms
         return ms("GroupQueryAttention", *inputs, num_heads=2, kv_num_heads=1, outputs=3).model("constants")
 
     def normalized(x, weight):
-        return (
-            F.rms_norm(torch.from_numpy(x).unflatten(2, (-1, 4)), (4,), torch.from_numpy(weight), 1e-6)
-            .flatten(2)
-            .numpy()
-        )
+        heads = torch.from_numpy(x).unflatten(2, (-1, 8))
+        return F.rms_norm(heads, (8,), torch.from_numpy(weight), 1e-6).flatten(2).numpy()
 
-    model, inputs = case(X, X[..., :4], *[None] * 7, *weights)
-    expected = run_onnxruntime(*case(normalized(X, weights[0]), normalized(X[..., :4], weights[1])))
+    model, inputs = case(query, X, *[None] * 7, *weights)
+    expected = run_onnxruntime(*case(normalized(query, GAMMA), normalized(X, BETA)))
     assert_same(run_module(convert(model, tmp_path).load(), inputs), expected)
 
 

@@ -174,7 +174,10 @@ def test_gradients_are_those_of_the_float_product(op, style, tmp_path):
     np.testing.assert_array_equal(y.detach().numpy(), run_module(module, [x])[0])
     y.sum().backward()
     (torch.matmul if op == "MatMul" else torch.conv1d)(plain_x, plain_w).sum().backward()
-    for ours, plain in ((given.grad, plain_x.grad), (weight.grad, plain_w.grad)):
+    for ours, plain in (
+        (given.grad, plain_x.grad),
+        (weight.grad.T if weight.shape != w.shape else weight.grad, plain_w.grad),
+    ):
         # The other factor is quantized, which is more than rounding.
         torch.testing.assert_close(ours, plain, rtol=0, atol=0.03 * float(plain.abs().max()))
     assert module.double()(given.double()).dtype == torch.float64
@@ -233,7 +236,7 @@ def test_gradients_leave_a_branch(tmp_path):
 def test_weights_are_dequantized_where_they_are_used(tmp_path):
     model = parse("""g (float[3,3] x) => (float[3,3] y) {
         a = DequantizeLinear(w, s) b = Sigmoid(x) c = Tanh(b) d = Mul(b, c) y = MatMul(d, a) }""")
-    source = source_of(check(with_weights(model, s=F32(0.1), w=codes(I8, 3, 3)), tmp_path, [floats(3, 3)]))
+    source = source_of(convert(with_weights(model, s=F32(0.1), w=codes(I8, 3, 3)), tmp_path, flat=True))
     assert source.index("sigmoid") < source.index("ops.dequantize")
 
 

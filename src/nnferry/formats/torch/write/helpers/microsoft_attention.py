@@ -32,7 +32,7 @@ def rotate_by_position(
 ) -> Tensor:
     """Rotary embedding. `positions` has one entry for each token, or is the first token's.
 
-    With `sections`, it has a time, a row and a column for each. So many angles follow each of those, in a run or in turn.
+    With `sections`, it has a time, a row and a column for each. So many angles follow each, in a run or in turn.
     """
     if positions.dim() < 2:
         positions = positions + torch.arange(x.shape[-2], device=x.device)[None]

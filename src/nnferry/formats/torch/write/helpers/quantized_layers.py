@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .precision import FixedBuffers, full_precision, without_autocast
 from .microsoft_quantized import dequantize_gates, dynamic_quantized_lstm
+from .precision import FixedBuffers, full_precision, without_autocast
 from .quantization import fit_uint8, straight_through
 
 
@@ -265,7 +265,7 @@ class QuantizedLinear(QuantizedLayer, nn.Linear):
         return F.linear(x, weight, bias)
 
     def real_product(self, x: Tensor) -> Tensor:
-        """Of a large weight, only as many rows are floats at a time as fit the CPU's cache."""
+        """On the CPU, only as many rows are floats at a time as fit its cache."""
         count = max(2**20 // self.in_features, 1)
         if not x.is_cpu or count >= self.out_features:
             return super().real_product(x)

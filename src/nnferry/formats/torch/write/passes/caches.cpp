@@ -159,6 +159,12 @@ void Cache::thread_through_layers() {
   if (past_) hand_out();
 }
 
+void Cache::restore_outputs() {
+  if (!present_) return;
+  graph_->clear_outputs();
+  for (std::size_t i = 0; i < outputs_.size(); ++i) graph_->add_output(outputs_[i], ports_[i]);
+}
+
 void Cache::hand_out() {
   const auto places = places_in(*graph_);
   std::unordered_map<const Graph*, Node*> holders;
@@ -217,8 +223,8 @@ void Cache::hand_out() {
 }
 
 void Cache::collect() {
-  Values outputs = graph_->outputs();
-  std::vector<Port> ports = graph_->ports();
+  const Values& outputs = outputs_ = graph_->outputs();
+  const std::vector<Port>& ports = ports_ = graph_->ports();
   const auto places = places_in(*graph_);
   Strings names;
   for (std::size_t i = 0; i < ports.size(); ++i)

@@ -32,6 +32,9 @@ class Cache {
   /// Once the nodes have their modules: hands each layer its tensors, and collects what it gives.
   void thread_through_layers();
 
+  /// Gives the graph its own outputs back, for a report on them.
+  void restore_outputs();
+
   [[nodiscard]] const std::optional<Series>& past() const { return past_; }
   [[nodiscard]] const std::optional<Series>& present() const { return present_; }
   /// Of the first layer's tensors, by kind.
@@ -48,6 +51,8 @@ class Cache {
   std::optional<Series> past_;
   std::optional<Series> present_;
   Values tensors_;  ///< Those that were inputs.
+  Values outputs_;
+  std::vector<Port> ports_;
   std::vector<Type> past_types_;
   std::vector<Type> present_types_;
   bool may_be_left_out_ = false;

@@ -38,10 +38,11 @@ Value* part_of(Builder& b, const Value& whole, std::int64_t axis, std::int64_t b
                std::string name) {
   std::optional<Quantized> stored = whole.constant->rank() == 2 ? quantized_form(*whole.constant) : std::nullopt;
   if (stored && axis == 1) stored = stored->transposed();
-  Tensor rows = stored && (stored->block == 0 || stored->axis == 1)
-                    ? view::dequantize(stored->rows(begin, end), whole.type.dtype)
-                : axis == 1 ? view::transpose(view::slice(*whole.constant, 1, begin, end), {1, 0})
-                            : view::slice(*whole.constant, 0, begin, end);
+  Tensor rows = view::slice(*whole.constant, axis, begin, end);
+  if (stored && (stored->block == 0 || stored->axis == 1)) {
+    stored = stored->rows(begin, end);
+    rows = view::dequantize(axis == 1 ? stored->transposed() : *stored, whole.type.dtype);
+  }
   Value* part = b.constant(std::move(rows), std::move(name));
   part->is_weight = true;
   return part;
@@ -57,8 +58,6 @@ void unpack_projections(Node& attention) {
   const std::int64_t heads = attention.attributes.integer("num_heads", 0);
   const std::int64_t kv_heads = attention.attributes.integer("kv_num_heads", 0);
   const std::int64_t size = weight->constant->dims()[axis] / (heads + (2 * kv_heads));
-  Attributes attributes = packed->attributes;
-  attributes.set("transB", std::int64_t{1});
   std::int64_t begin = 0;
   for (std::size_t slot = 0; const char* name : {"q_proj", "k_proj", "v_proj"}) {
     Strings scope = attention.origin->scope;
@@ -70,7 +69,7 @@ void unpack_projections(Node& attention) {
     type.shape->back() = end - begin;
     const Values inputs{packed->input(0), part_of(b, *weight, axis, begin, end, key + "weight"),
                         bias != nullptr ? part_of(b, *bias, 0, begin, end, key + "bias") : nullptr};
-    attention.set_input(slot++, b.op("Gemm", inputs, attributes, type));
+    attention.set_input(slot++, b.op("Gemm", inputs, packed->attributes, type));
     begin = end;
   }
 }

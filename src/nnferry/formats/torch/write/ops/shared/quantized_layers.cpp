@@ -107,9 +107,8 @@ class Storage {
   std::optional<Tensor> limits_;
 };
 
-/// Whether the bias is a whole number of steps of the layer's sums, and float32 tells which.
+/// Whether the bias is a whole number of steps of the layer's sums.
 bool counts_steps(const Value& bias, const Quantized& weight, const Grid& input) {
-  constexpr double kMostSteps = 1 << 21;
   const std::optional<Quantized> stored = quantized_form(*bias.constant);
   if (!stored || stored->levels.dtype() != DType::Int32 || stored->block > 0) return false;
   const Floats zeros = stored->zero_point ? stored->zero_point->floats() : Floats();
@@ -120,7 +119,7 @@ bool counts_steps(const Value& bias, const Quantized& weight, const Grid& input)
     const double step = input.scale * weights[i % weights.size()];
     if (!(std::abs(own[i % own.size()] - step) <= 2e-7 * std::abs(step))) return false;
   }
-  return std::ranges::all_of(stored->levels.floats(), [](double level) { return std::abs(level) < kMostSteps; });
+  return true;
 }
 
 }  // namespace
