@@ -6,9 +6,11 @@ An error is the largest difference, as a share of the expected tensor's largest 
 import numpy as np
 import onnx
 import pytest
+import recovery
+import torch
 from huggingface_hub import hf_hub_download
 from onnx import helper
-from support import assert_passes_ruff, assert_same, convert, floats, run_module, run_onnxruntime
+from support import assert_passes_ruff, assert_same, convert, floats, run_module, run_onnxruntime, source_of
 from tokenizers import Tokenizer
 
 import nnferry
@@ -130,6 +132,28 @@ def test_quantized_minilm(tmp_path):
     actual, expected = run_in_pieces(path, tmp_path, minilm_inputs()[0], quantized_values(path))
     compare_named("layers", actual, expected, expected, EXACT)
     check_whole(path, tmp_path, minilm_inputs(), AFTER_FLIPS)
+
+
+def test_dequantized_minilm_has_the_float_models_keys_and_trains(tmp_path):
+    model = convert(download(MINILM, "onnx/model_quantized.onnx"), tmp_path, dequantize=True).load()
+    assert (
+        model.state_dict().keys() == convert(download(MINILM, "onnx/model.onnx"), tmp_path).load().state_dict().keys()
+    )
+    inputs = [torch.from_numpy(each) for each in minilm_inputs()[0]]
+    optimizer, losses = torch.optim.AdamW(model.parameters(), 2e-5), []
+    for _ in range(10):
+        loss = 1 - torch.cosine_similarity(*model(*inputs)[:, 0], dim=0)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    print(f"loss {losses[0]:.3f} to {losses[-1]:.3f}")
+    assert losses[-1] < losses[0] / 2
+    assert all(each.grad is not None for each in model.parameters())
+
+
+def test_quantized_kokoro_is_above_the_floor(tmp_path):
+    assert recovery.below_floor(source_of(convert(download(KOKORO, "onnx/model_quantized.onnx"), tmp_path)), 3000) == []
 
 
 def test_piper(tmp_path):

@@ -43,6 +43,11 @@ bool picks_from(const Node& node, std::size_t slot) {
                         "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "MaxPool", "Relu"});
 }
 
+Value* before_nudge(const Value& value) {
+  const Node* product = value.producer();
+  return is(product, "Mul") && constant_number(product->input(1)) == kNudge ? product->input(0) : nullptr;
+}
+
 bool rounds_sum(const Node& round) {
   const Node* source = round.input(0)->producer();
   return is(is_any(source, {"Relu", "Clip"}) ? source->input(0)->producer() : source, "Add");

@@ -36,6 +36,12 @@ struct Grid {
 /// Empty unless the node is a `kRound` with a fixed grid. It may be null.
 std::optional<Grid> grid_of_round(const Node* node);
 
+/// Paddle rounds halves away from zero. Its reader multiplies by this before a QuantizeLinear, which a scale can take
+/// in.
+inline constexpr double kNudge = 1 + 0x1p-22;
+/// What the value was before it was multiplied by `kNudge`. Null if it was not.
+Value* before_nudge(const Value& value);
+
 /// Whether the `kRound` follows an Add, perhaps after an activation.
 bool rounds_sum(const Node& round);
 

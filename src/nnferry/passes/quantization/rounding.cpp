@@ -69,11 +69,9 @@ Value* rounded(Node& before, Value* x, Attributes attributes) {
 
 /// Paddle rounds halves away from zero, and spares the lowest level. Its reader spells that out before the node.
 Value* without_paddles_rule(Value* x, Grid& grid) {
-  constexpr double kNudge = 1 + 0x1p-22;
-  const Node* nudge = x->producer();
-  if (!is(nudge, "Mul") || constant_number(nudge->input(1)) != kNudge) return x;
+  if (before_nudge(*x) == nullptr) return x;
   grid.scale = static_cast<float>(grid.scale / kNudge);
-  x = nudge->input(0);
+  x = before_nudge(*x);
   const Node* bound = x->producer();
   const bool is_bound =
       is(bound, "Max") && bound->inputs().size() == 2 && bound->input(0)->type.rank() == x->type.rank();

@@ -13,6 +13,7 @@
 #include "nnferry/graph/quantized.h"
 #include "nnferry/graph/questions.h"
 #include "nnferry/graph/views.h"
+#include "nnferry/passes/quantization/grid.h"
 #include "nnferry/passes/quantization/steps.h"
 
 namespace nnferry::quantization {
@@ -72,10 +73,13 @@ class Folder {
     if (!is_constant(node.input(1)) || !is_constant(node.input(2)) || !is_trainable(dtype)) return;
     const Node* clip = is(levels->producer(), "Clip") ? levels->producer() : nullptr;
     const Node* rounding = (clip != nullptr ? clip->input(0) : levels)->producer();
-    const bool is_rounded = is(rounding, "QuantizeLinear") && std::ranges::all_of(rounding->inputs(), is_constant) &&
-                            key_of_settings(*rounding) == key_of_settings(node) && is_integer(levels->type.dtype) &&
-                            rounding->input(0)->type.dtype == DType::Float32 && !rounding->attributes.has("precision");
+    const bool is_rounded = is(rounding, "QuantizeLinear") && is_constant(rounding->input(1)) &&
+                            is_constant(rounding->input(2)) && key_of_settings(*rounding) == key_of_settings(node) &&
+                            is_integer(levels->type.dtype) && rounding->input(0)->type.dtype == DType::Float32 &&
+                            !rounding->attributes.has("precision");
     const Value* source = is_rounded ? rounding->input(0) : levels;
+    const bool is_nudged = is_rounded && before_nudge(*source) != nullptr;
+    if (is_nudged) source = before_nudge(*source);
     if (!source->constant) return;
     const std::int64_t axis = source->constant->rank() == 1 ? 0 : node.attributes.integer("axis", 1);
     Quantized stored{.levels = *source->constant,
@@ -85,6 +89,11 @@ class Folder {
                      .block = node.attributes.integer("block_size", 0),
                      .rounded_to = is_rounded ? levels->type.dtype : DType::Undefined};
     if (!stored.is_valid()) return;  // Its converter says what is wrong.
+    if (is_nudged) {
+      Floats scales = stored.scale.floats();
+      for (double& each : scales) each /= kNudge;
+      stored.scale = Tensor::from_floats(stored.scale.dtype(), stored.scale.dims(), scales);
+    }
     if (is_rounded) stored.limits = level_range(levels->type.dtype);
     if (is_rounded && clip != nullptr) {
       const std::optional<double> low = constant_number(clip->input(1));

@@ -164,7 +164,10 @@ Results convert_fake_quantize(Op& op, Builder& b) {
   op.ignore({"in_accum", "in_state", "iter", "moving_rate", "window_size"});
   Value* x = op.input("x");
   Value* stored = op.optional_input("in_scale");
-  if (stored != nullptr) require_stored_scale(op);
+  if (stored != nullptr) {
+    require_stored_scale(op);
+    stored->is_weight = false;  // Paddle stores it as a parameter, but it is a running statistic.
+  }
   const std::int64_t axis = op.type().starts_with("fake_channel_wise") ? op.axis("quant_axis", x, 0) : -1;
   const Grid grid =
       grid_of(b, stored != nullptr ? stored : largest_in(b, x, axis), axis, top_level(op.integer("bit_length", 8)));
