@@ -54,6 +54,15 @@ class _Unrounder(Editor):
             for node in all_nodes(self.model)
             if node.op_type == "Constant" and node.attribute[0].HasField("t")
         }
+        products = [
+            node.input for node in all_nodes(self.model) if node.op_type == "Mul" and node.input[1] in self._stored
+        ]
+        self._nudged = {
+            x
+            for x, factor in products
+            if not self._stored[factor].dims and self.value(factor) == np.float32(1 + 2**-22)
+        }
+        """What Paddle's reader prepares for a QuantizeLinear."""
         self._levels: set[str] = set()
         self._raw = {each.name for each in self.model.graph.input} | set(self._stored)
         """What is only moved about or scaled since it came in."""
@@ -228,6 +237,10 @@ class _Unrounder(Editor):
             # A bias that is quantized when the model runs.
             node.op_type = "Identity"
             self._levels.add(node.output[0])
+        elif op == "Max" and node.output[0] in self._nudged:
+            # Paddle's quantizers saturate one level early.
+            node.op_type = "Identity"
+            del node.input[1:]
         elif op == "Cast" and node.input[0] in self._levels and attributes_of(node)["to"] != TensorProto.FLOAT:
             if (code := self.type_of(node.input[0])) in _LEVEL_TYPES:
                 node.input[0] = self.whole(node.input[0], code)

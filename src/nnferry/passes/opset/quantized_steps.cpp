@@ -200,8 +200,8 @@ Values gather_block_quantized(Builder& b, Node& node) {
     dims.back() *= 8 / bits;
     stored.levels = view::unpack_rows(data, bits, dims).value_or(data);
     stored.middle = 1 << (bits - 1);
-    if (stored.zero_point && !(stored.zero_point = view::unpack_rows(*stored.zero_point, bits, stored.scale.dims())))
-      fail("its zero points do not fit its scales");
+    if (stored.zero_point) stored.zero_point = view::unpack_rows(*stored.zero_point, bits, stored.scale.dims());
+    if (node.input(3) != nullptr && !stored.zero_point) fail("its zero points do not fit its scales");
   }
   const std::int64_t gather_axis = node.attributes.take<std::int64_t>("gather_axis").value_or(0);
   return {b.gather(real_weight(b, stored, *source, stored.levels.dims()), node.input(1), gather_axis)};

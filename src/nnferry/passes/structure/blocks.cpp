@@ -12,6 +12,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "nnferry/passes/structure/motifs.h"
@@ -75,7 +76,7 @@ std::string without(std::string word, std::string_view letters) {
   return word;
 }
 
-const Part& first_of(const Part& part) { return part.node != nullptr ? part : first_of(part.parts.front()); }
+char first_letter(const Part& part) { return part.node != nullptr ? part.letter : first_letter(part.parts.front()); }
 
 /// Lets its parent hold the contents of each block in it that has one of these letters.
 void dissolve(Part& whole, std::string_view letters) {
@@ -244,8 +245,8 @@ class Blocks {
       // One level, so that what comes next finds the branch's parts where it looks for them.
       Parts flat;
       for (Part& inner : whole.parts) {
-        if (&inner != &residual) flat.push_back(std::move(inner));
-        if (&inner == &residual) std::ranges::move(inner.parts, std::back_inserter(flat));
+        std::ranges::move(&inner == &residual ? std::span(inner.parts) : std::span(&inner, 1),
+                          std::back_inserter(flat));
       }
       whole.parts = std::move(flat);
     };
@@ -253,7 +254,7 @@ class Blocks {
     for (std::size_t i = 0; i < chain.size();) {
       std::string word;
       for (std::size_t j = i; j < std::min(i + 6, chain.size()); ++j) word += chain[j].letter;
-      const bool starts_with_norm = first_of(chain[i]).letter == 'n';
+      const bool starts_with_norm = first_letter(chain[i]) == 'n';
       std::size_t length = has_preactivation_ ? match("naR", word) : 0;
       if (length == 0 && !starts_with_norm) length = match("[RTVF]q*aq*", word);
       if (length == 0 && !chain[i].holds_any("n")) length = match("[RTVF]q*n", word);
@@ -430,7 +431,7 @@ class Blocks {
 
   void look_at_branches(Part& region, std::vector<Chain> chains, bool has_shortcut) {
     const bool is_concat = is(&last_node(chains.back().parts.back()), "Concat");
-    const bool splits = first_of(chains[0].parts[0]).letter == 'm';
+    const bool splits = first_letter(chains[0].parts[0]) == 'm';
     std::string words;
     for (Chain& chain : chains) {
       find_motifs(chain.parts, false);

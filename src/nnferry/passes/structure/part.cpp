@@ -20,10 +20,10 @@ char letter_of_operator(const std::string& op) {
              "u ConvTranspose",
              "l Gemm MatMul MatMulInteger QLinearMatMul MatMulNBits",
              "r LSTM GRU RNN Recurrent DynamicQuantizeLSTM",
-             "n BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization "
-             "SimplifiedLayerNormalization LayerNorm RMSNorm GroupNorm LRN",
-             "a Relu LeakyRelu PRelu Clip Elu Selu Celu Gelu Swish HardSwish Mish Sigmoid HardSigmoid Tanh Softplus "
-             "QuantizedSiLU QuantizedHardswish",
+             "n BatchNormalization InstanceNormalization GroupNormalization LayerNormalization RMSNormalization",
+             "n SimplifiedLayerNormalization LayerNorm RMSNorm GroupNorm LRN",
+             "a Relu LeakyRelu PRelu Clip Elu Selu Celu Gelu Swish HardSwish Mish Sigmoid HardSigmoid Tanh Softplus",
+             "a QuantizedSiLU QuantizedHardswish",
              "o MaxPool AveragePool LpPool",
              "g GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax",
              "z Pad",

@@ -130,11 +130,11 @@ class Outliner {
 
   /// Calls in a row show by how often each of their layers is called.
   [[nodiscard]] std::size_t count_calls(const py::Block& block, std::size_t first, std::size_t last) const {
-    std::unordered_map<const Module*, std::size_t> counts;
+    std::map<std::size_t, std::size_t> counts;
     for (std::size_t i = first; i < last; ++i) {
       block[i].value.walk([&](const py::Expr& part) {
         const Module* layer = part.kind() == py::Expr::Kind::Call ? tree_->referred(part.children()[0]) : nullptr;
-        if (layer != nullptr) ++counts[layer];
+        if (layer != nullptr) ++counts[layer->id];
       });
     }
     std::size_t count = 0;

@@ -54,7 +54,7 @@ std::optional<Series> find_series(const Strings& all) {
   }
   if (kinds.empty() || run.size() % kinds.size() != 0) return std::nullopt;
   Series series{.first = static_cast<std::size_t>(begin - names.begin()), .layers = run.size() / kinds.size()};
-  if (series.layers == 1 && !run[0].before.starts_with("p")) return std::nullopt;
+  if (series.layers == 1 && !run[0].before.starts_with('p')) return std::nullopt;
   series.is_by_kind = kinds.size() > 1 && run[1].number != "0";
   for (const Numbered* kind : kinds) series.kinds.push_back(kind->kind());
   for (std::size_t i = 0; i < run.size(); ++i) {
