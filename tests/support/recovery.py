@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 
 def _fingerprint(weight):
@@ -35,7 +36,7 @@ def mark_weights(network):
 
 
 def _kernels(module):
-    layers = (each for each in module.modules() if isinstance(each, (nn.Linear, nn.modules.conv._ConvNd)))
+    layers = (each for each in module.modules() if isinstance(each, (nn.Linear, nn.modules.conv._ConvNd, Conv1D)))
     packed = (each for name, each in module.named_parameters() if name.endswith("in_proj_weight"))
     return frozenset(_fingerprint(weight) for weight in (*(layer.weight for layer in layers), *packed))
 

@@ -37,7 +37,7 @@ def _activation(name: str, low: float, high: float, scale: float) -> tuple[float
     """The bounds of what the range from `low` to `high` stands for."""
     named = re.fullmatch(r"(?:/.*)?/([A-Za-z]+)[^/]*_output_[^/]*", name)
     op = named[1] if named else ""
-    start, length = round(4 * low) / 4, round(4 * (high - low)) / 4
+    start, length = np.round(4 * low) / 4, np.round(4 * (high - low)) / 4
     if abs(high - low - length) < 1e-6 * length <= 64e-6 and abs(start - low) <= 0.51 * scale:
         return start, start + length
     return None if low else (0, 6 if op == "Clip" and high < 6 else np.inf)
@@ -64,6 +64,8 @@ class _Unrounder(Editor):
         }
         """What Paddle's reader prepares for a QuantizeLinear."""
         self._levels: set[str] = set()
+        self._reals: dict[tuple[str, str, str], str] = {}
+        """By levels, scale and zero point. Beside a mask, a step is so large that levels in float32 keep nothing."""
         self._raw = {each.name for each in self.model.graph.input} | set(self._stored)
         """What is only moved about or scaled since it came in."""
         for graph in all_graphs(self.model.graph):
@@ -102,6 +104,8 @@ class _Unrounder(Editor):
         return self.op("Reshape", self.floats(name), np.array([-1, *[1] * trailing])) if is_list else self.floats(name)
 
     def real(self, levels: str, scale: str, zero: str, *, trailing: int = 0) -> str:
+        if known := self._reals.get((levels, scale, zero)):
+            return known
         steps = self.op("Sub", self.floats(levels), self.spread(zero, trailing)) if zero else self.floats(levels)
         return self.op("Mul", steps, self.spread(scale, trailing)) if scale else steps
 
@@ -127,6 +131,7 @@ class _Unrounder(Editor):
         steps = self.op("Div", x, self.floats(scale)) if is_plain else x
         self.op("Add", steps, self.floats(zero) if zero and is_plain else np.float32(0), output=node.output[0])
         self._levels.add(node.output[0])
+        self._reals[node.output[0], scale, zero] = x
 
     def product(self, node: onnx.NodeProto, x: tuple[str, str, str], weight: tuple[str, str, str]) -> str:
         settings = attributes_of(node)

@@ -103,6 +103,17 @@ def test_inputs_and_outputs_keep_their_types(tmp_path):
     assert [each.shape for each in module.parameters()] == [(3, 4)]
 
 
+def test_scores_survive_beside_a_quantized_mask(tmp_path):
+    model = parse("""g (float[2, 4] x) => (float[2, 4] y)
+        <float s = {1.3e36}, uint8 z = {255}, float[4] mask = {0, 0, -3e38, 0}> {
+        masked = Add(x, mask) q = QuantizeLinear(masked, s, z) scores = DequantizeLinear(q, s, z)
+        y = Softmax(scores) }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    nnferry.export(tmp_path / "m.onnx", tmp_path / "package", dequantize=True)
+    report = verify(tmp_path / "m.onnx", tmp_path / "package")
+    assert report.same, str(report)
+
+
 def test_a_float_model_stays_as_it_is(tmp_path):
     _, _, plain, _ = quantized("qdq", tmp_path)
     assert source_of(convert(plain, tmp_path, dequantize=True)) == source_of(convert(plain, tmp_path))
