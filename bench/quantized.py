@@ -31,7 +31,7 @@ class Calibration(tools.CalibrationDataReader):  # type: ignore[misc]
 
 
 class Encoder(transformers.BertModel):
-    def forward(self, x: torch.Tensor) -> Any:  # type: ignore[override]
+    def forward(self, x: torch.Tensor) -> Any:
         return super().forward(x)[0]
 
 
