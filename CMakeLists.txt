@@ -69,7 +69,7 @@ nnferry_warnings(nnferry)
 set_source_files_properties(src/nnferry/api/nnferry.cpp PROPERTIES COMPILE_DEFINITIONS NNFERRY_VERSION="${PROJECT_VERSION}")
 # The operator converters run once for each node, and there are many: they compile in half the time at -O1.
 file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS src/nnferry/*.cpp)
-list(FILTER cold_sources INCLUDE REGEX "/src/nnferry/(.*/ops|.*/modules|build|passes/(opset|idioms|batch|structure)|formats/(paddle|mxnet)|cases)/")
+list(FILTER cold_sources INCLUDE REGEX "/src/nnferry/(.*/ops|.*/modules|build|passes/(opset|idioms|simplify|batch|structure)|formats/(paddle|mxnet)|cases)/")
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)

@@ -68,6 +68,7 @@ def export(
     inline: bool = False,
     simplify: bool = False,
     fp16: bool = False,
+    keep_float32: Iterable[str] = (),
     allow_lossy_casts: bool = False,
     external_data: bool = False,
     force: bool = False,
@@ -85,10 +86,11 @@ def export(
         dequantize: Give the float model of a quantized one.
         dynamic_batch: Free a batch size that the export froze.
         flat: For PyTorch: write one class that follows the graph node by node.
-        opset: For ONNX, as are the next five: the opset to move the model to, from 7 up.
+        opset: For ONNX, as are the next six: the opset to move the model to, from 7 up.
         inline: Expand the model's own functions.
-        simplify: Fold constants and remove dead nodes.
+        simplify: Fold, merge and fuse nodes.
         fp16: Store and compute in float16. Inputs and outputs keep their types.
+        keep_float32: With `fp16`: the names of nodes that stay float32.
         allow_lossy_casts: Compute in a narrower type where the opset lacks the right one.
         external_data: Put the weights in `OUT.data`, even below 2 GB.
         force: Replace what an earlier conversion wrote. A package's changed files are kept, with a warning.
@@ -102,6 +104,7 @@ def export(
     options.dynamic_batch, options.flat, options.force = dynamic_batch, flat, force
     options.custom_ops = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
     options.onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
+    options.onnx.float32_nodes = as_list(keep_float32)
     _native.export(src, out, options)
 
 
@@ -122,8 +125,11 @@ def inspect(
     inline: bool = False,
     simplify: bool = False,
     fp16: bool = False,
+    keep_float32: Iterable[str] = (),
     allow_lossy_casts: bool = False,
     external_data: bool = False,
+    nodes: bool = False,
+    tree: bool = False,
 ) -> dict[str, Any]:
     """Describes a model and lists all that the target would refuse, as `nnferry inspect --json` does."""
     options = _options(to, weights, inputs, outputs, renamed_ops, constants)
@@ -135,5 +141,7 @@ def inspect(
         for operator, each in describe(custom_ops).items()
     ]
     options.onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
+    options.onnx.float32_nodes = as_list(keep_float32)
+    options.lists_nodes, options.lists_modules = nodes, tree
     report: dict[str, Any] = json.loads(_native.inspect(src, options))
     return report

@@ -35,6 +35,7 @@ void add_options(nb::module_& module) {
   nb::class_<OnnxOptions>(module, "OnnxOptions")
       .def(nb::init<std::optional<int>, bool, bool, bool, bool, bool>(), nb::arg("opset").none(), nb::arg("inline"),
            nb::arg("simplify"), nb::arg("fp16"), nb::arg("allow_lossy_casts"), nb::arg("external_data"))
+      .def_rw("float32_nodes", &OnnxOptions::float32_nodes)
       .def_rw("raise_opset", &OnnxOptions::raise_opset);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
@@ -48,6 +49,8 @@ void add_options(nb::module_& module) {
       .def_rw("flat", &Options::flat)
       .def_rw("dequantize", &Options::dequantize)
       .def_rw("constants", &Options::constants)
+      .def_rw("lists_nodes", &Options::lists_nodes)
+      .def_rw("lists_modules", &Options::lists_modules)
       .def_rw("onnx", &Options::onnx)
       .def_rw("force", &Options::force);
 }

@@ -38,7 +38,9 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
   command
       .add_option("--weights", options.weights, "A Paddle or MXNet program's weights, if they are not found beside it")
       ->type_name("FILE");
-  command.add_option("--input", options.inputs, "Fix or free an input's dimensions, like image:batch,3,224,224")
+  command
+      .add_option("--input", options.inputs,
+                  "Fix or free an input's dimensions, like image:batch,3,224,224; or cut the graph at an inner value")
       ->check(check_spec<InputSpec>)
       ->allow_extra_args(false)
       ->type_name("NAME:DIMS[:DTYPE]");
@@ -75,8 +77,11 @@ void add_onnx_options(CLI::App& command, OnnxOptions& options) {
   CLI::App& group = *command.add_option_group("For the target ONNX");
   group.add_option("--opset", options.opset, "Move the model to this opset, from 7 up")->type_name("N");
   group.add_flag("--inline", options.inline_functions, "Expand the model's own functions");
-  group.add_flag("--simplify", options.simplify, "Fold constants and remove dead nodes");
+  group.add_flag("--simplify", options.simplify, "Fold, merge and fuse nodes, and print what that saved");
   group.add_flag("--fp16", options.fp16, "Store and compute in float16; inputs and outputs keep their types");
+  group.add_option("--keep-float32", options.float32_nodes, "With --fp16: keep this node in float32")
+      ->allow_extra_args(false)
+      ->type_name("NODE");
   group.add_flag("--allow-lossy-casts", options.allow_lossy_casts,
                  "Use a narrower type where the opset lacks the right one");
   group.add_flag("--external-data", options.external_data, "Put the weights in OUT.data, even below 2 GB");
@@ -106,6 +111,9 @@ int run(int argc, char** argv) {
   CLI::App& inspect_command =
       *app.add_subcommand("inspect", "Describe a model, and list all that a target would refuse");
   add_model_options(inspect_command, source, options);
+  inspect_command.add_flag("--nodes", options.lists_nodes, "List the nodes, with their outputs' types and shapes");
+  inspect_command.add_flag("--tree", options.lists_modules,
+                           "Show the modules, with their shapes, parameters and multiply-adds");
   inspect_command.add_flag("--json", as_json, "Print JSON");
   add_onnx_options(inspect_command, options.onnx);
   inspect_command.callback([&] {

@@ -30,6 +30,7 @@ class Translation(TypedDict):
     statements: list[tuple[tuple[str, ...], tuple[str, ...]]]
 
 class OnnxOptions:
+    float32_nodes: list[str]
     raise_opset: bool
     def __init__(
         self, opset: int | None, inline: bool, simplify: bool, fp16: bool, allow_lossy_casts: bool, external_data: bool
@@ -45,6 +46,8 @@ class Options:
     flat: bool
     dequantize: bool
     constants: list[str]
+    lists_nodes: bool
+    lists_modules: bool
     onnx: OnnxOptions
     force: bool
     def set_target(self, name: str, /) -> None: ...

@@ -56,6 +56,17 @@ def _needed_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.N
     return [graph.node[number] for number in visit(sorted(visit([makers[name] for name in outputs if name in makers])))]
 
 
+def _feed_inner_values(graph: onnx.GraphProto, types: dict[str, str]) -> None:
+    """Makes inputs of those that nodes compute."""
+    for node in graph.node:
+        for slot, name in enumerate(node.output):
+            if name in types:
+                node.output[slot] = f"nnferry_cut_{name}"
+                graph.input.add(name=name)
+    for info in [each for each in graph.value_info if each.name in types]:
+        graph.value_info.remove(info)
+
+
 def _cut(graph: onnx.GraphProto, outputs: Sequence[str]) -> None:
     nodes = [copy_of(node) for node in _needed_nodes(graph, outputs)]
     used = {name for node in nodes for name in uses(node)} | set(outputs)
@@ -101,8 +112,9 @@ class OnnxSide:
         fixed: Feeds | None = None,
         unrounds: bool = False,
     ) -> None:
-        """`types` are for the inputs that the file gives none. A result gets the `counts_turns` of its source.
+        """`types` are for the inputs that the file gives none, and for inner values that are to be inputs.
 
+        A result gets the `counts_turns` of its source.
         The inputs in `fixed` always have those values. With `unrounds`, the model runs without rounding.
         """
         self._path, self._outputs = path, list(outputs)
@@ -112,6 +124,7 @@ class OnnxSide:
             raise Error(f"onnx cannot read {path}: {one_line(error)}") from error
         self._model.ir_version = min(self._model.ir_version, _IR_VERSION)
         graph = self._model.graph
+        _feed_inner_values(graph, types or {})
         for info in graph.input:
             if not info.type.WhichOneof("value") and (dtype := (types or {}).get(info.name)):
                 info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

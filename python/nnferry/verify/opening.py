@@ -129,6 +129,10 @@ def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
     fixed = {name: np.array(values, dtype).reshape(dims) for name, (dtype, dims, values) in source.constants.items()}
     file, outputs = Path(source.files[0]), source.outputs
     if source.framework != "onnx":
+        own = {each.name for each in declared_inputs(request)}
+        is_cut = bool(own) and not own.issuperset(each.name for each in source.inputs)
+        if is_cut and source.framework == "paddle":
+            raise Error("Paddle cannot start at an inner value, so there is nothing to compare the cut model with")
         if not (request.dequantize and source.steps):
             python = request.pythons.get(source.framework)
             return stack.enter_context(

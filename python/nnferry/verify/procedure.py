@@ -14,7 +14,7 @@ import numpy as np
 
 from nnferry.errors import Error
 from nnferry.judge.noise import FULL, precision_of
-from nnferry.verify import opening, seeding
+from nnferry.verify import opening, overflow, seeding
 from nnferry.verify.compare import Tolerance, Trial, compare, describe
 from nnferry.verify.evidence import Evidence
 from nnferry.verify.given import fit_values, read_arrays
@@ -196,9 +196,11 @@ class _Verification:
                 report.notes.append(
                     f"a fresh conversion {'agrees with' if is_right else 'also differs from'} the source"
                 )
-        report.divergence = locate(
-            self._trace_source(sample), self._result, fresh, sample.feeds, wrong, self._half_types
-        )
+        source = self._trace_source(sample)
+        if self._target.half_type == "float16" and not self._outline.half_type:
+            with suppress(RunFailed):
+                report.notes += overflow.advise(source, self._result.trace(sample.feeds, lambda value: value))
+        report.divergence = locate(source, self._result, fresh, sample.feeds, wrong, self._half_types)
 
     def _repeats_itself(self, sample: Sample) -> bool:
         """Threads may add in another order from run to run, but not by much."""

@@ -117,7 +117,7 @@ std::optional<Tensor> compute(const Node& node, const Ints& dims) {
 
 std::optional<Tensor> rearranged(const Node& node, std::size_t slot, const Ints& dims) {
   const DType dtype = node.output(slot)->type.dtype;
-  const auto sources = element_sources(node, slot, limits::kFoldedElements);
+  const auto sources = element_sources(node, slot, element_count(dims));
   if (!sources || dtype == DType::String || is_packed(dtype)) return std::nullopt;
   Strings inputs;
   for (const Value* input : node.inputs())
@@ -154,10 +154,10 @@ std::optional<Tensor> evaluate_output(const Node& node, std::size_t slot, const 
 
 }  // namespace
 
-std::optional<std::vector<Tensor>> evaluate(const Node& node) {
+std::optional<std::vector<Tensor>> evaluate(const Node& node, std::int64_t most_elements) {
   std::int64_t given = 0;
   for (const Value* input : node.inputs()) given += input != nullptr ? input->constant->size() : 0;
-  const std::int64_t limit = std::clamp(given, limits::kTrackedElements, limits::kFoldedElements);
+  const std::int64_t limit = std::clamp(given, limits::kTrackedElements, most_elements);
 
   std::vector<Tensor> results;
   for (std::size_t slot = 0; slot < node.outputs().size(); ++slot) {

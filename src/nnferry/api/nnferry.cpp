@@ -4,10 +4,12 @@
 #include <array>
 #include <cctype>
 
+#include "nnferry/analysis/costs.h"
 #include "nnferry/api/formats.h"
 #include "nnferry/api/load.h"
 #include "nnferry/api/report.h"
 #include "nnferry/formats/torch/write/support.h"
+#include "nnferry/passes/batch/built_in_sizes.h"
 #include "nnferry/passes/batch/dynamic_batch.h"
 #include "nnferry/passes/normalize/interface.h"
 #include "nnferry/passes/quantization/quantization.h"
@@ -59,8 +61,15 @@ Model prepare(const fs::path& source, const Writer* writer, const Options& optio
   ReadOptions reading{.weights = options.weights, .outputs = options.outputs, .renamed_ops = options.renamed_ops};
   for (const std::string& text : options.inputs) reading.inputs.push_back(InputSpec::parse(text));
   tell(options, {"reading"});
-  Model model = find_source(source).read(reading);
+  const Source found = find_source(source);
+  Model model = found.read(reading);
   tell(options, {"converting"});
+  const auto read_with = [&](const std::vector<InputSpec>& inputs) {
+    ReadOptions other = reading;
+    other.inputs = inputs;
+    return found.read(other);
+  };
+  if (model.problems.empty() && !options.dynamic_batch) model.problems = find_built_in_sizes(reading.inputs, read_with);
   if (!model.problems.empty()) return model;
   set_inputs(*model.graph, options.constants);
   Diagnostics diagnostics;
@@ -118,12 +127,20 @@ Report inspect(const fs::path& source, const Options& options) {
   check_options(options, target);
   return with_file_errors([&] {
     Model model = prepare(source, target.writer, options);
-    Report report = describe_source(model);
+    Report report = describe_source(model, options.lists_nodes);
     report.problems = model.problems.empty()
                           ? target.writer->inspect(model, options, std::bind_front(prepare, source, target.writer))
                           : model.problems;
     report.outputs = describe_outputs(*model.graph);
+    // A writer may have proved more of the sizes.
+    if (report.multiply_adds.empty() && report.problems.empty())
+      report.multiply_adds = count_text(multiply_adds(*model.graph));
     report.target = target.title;
+    if (options.lists_modules) {
+      const Writer* writer = format_of(Target::Torch).writer;
+      Model again = prepare(source, writer, options);
+      if (again.problems.empty()) report.modules = writer->find_modules(again, options);
+    }
     return report;
   });
 }

@@ -31,6 +31,14 @@ struct ValueReport {
   std::optional<std::vector<std::string>> shape;
 };
 
+struct NodeReport {
+  std::string name;
+  std::string op;
+  std::vector<std::string> inputs;
+  std::vector<ValueReport> outputs;
+  int depth = 0;  ///< Of the graph that holds it. Only the main one's values, at 0, can be cut at.
+};
+
 struct Report {
   std::string format;
   std::string producer;
@@ -43,6 +51,11 @@ struct Report {
   std::int64_t weight_bytes = 0;  ///< Of all tensors that the file stores.
   std::string target;
   std::vector<Problem> problems;  ///< Why a conversion to the target would be refused.
+  std::int64_t parameters = 0;
+  std::string multiply_adds;  ///< A number, or a sum like `1024*batch`. Empty if the shapes do not tell.
+  std::map<std::string, std::string> metadata;
+  std::optional<std::vector<NodeReport>> nodes;  ///< With `Options::lists_nodes`.
+  std::optional<ModuleReport> modules;           ///< With `Options::lists_modules`, unless PyTorch refuses the model.
 };
 
 /// Describes a model, and tries converting it without writing anything.

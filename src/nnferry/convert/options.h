@@ -33,11 +33,12 @@ struct OnnxOptions {
   std::optional<int>
       opset;  ///< From 7 to the newest. Without it, an ONNX source's own, or else 17 or the next that works.
   bool inline_functions = false;
-  bool simplify = false;           ///< Fold constants and remove dead nodes.
+  bool simplify = false;           ///< Leave as few nodes as it can.
   bool fp16 = false;               ///< Store and compute in float16. Inputs and outputs keep their types.
   bool allow_lossy_casts = false;  ///< Compute in a narrower type where the opset lacks the right one.
   bool external_data = false;      ///< Put the weights in `OUT.data`, even if one file could hold them.
   bool raise_opset = false;        ///< For Paddle and MXNet: where `opset` will not do, take the next that works.
+  std::vector<std::string> float32_nodes;  ///< With `fp16`: the names of nodes that stay float32 too.
 };
 
 struct Options {
@@ -46,7 +47,7 @@ struct Options {
   std::optional<Target> to;
   /// The weights of a Paddle or MXNet program. Without it, they are found beside the program.
   std::optional<std::filesystem::path> weights;
-  /// Each is `NAME:DIMS[:DTYPE]`, and fixes or frees the dimensions of one input.
+  /// Each is `NAME:DIMS[:DTYPE]`, and fixes or frees the dimensions of one input, or makes an inner value one.
   std::vector<std::string> inputs;
   /// The values to cut the graph at, in place of its outputs.
   std::vector<std::string> outputs;
@@ -66,12 +67,26 @@ struct Options {
   std::function<void(const Progress&)> on_progress;
   /// Is told what the user should know of a conversion that succeeded, such as the name of a backup.
   std::function<void(const std::string&)> on_note;
-  /// Is given one line on a package that was written: how much of it trains, and how much is fixed.
+  /// Is given a summary of what was written: how much of a package trains, or what `simplify` saved.
   std::function<void(const std::string&)> on_summary;
   /// Give the float model of a quantized one. Inputs and outputs keep their types.
   bool dequantize = false;
   /// Each is `NAME=VALUE`, and makes that input a constant.
   std::vector<std::string> constants;
+  /// For `inspect`: also list the nodes, and the modules.
+  bool lists_nodes = false;
+  bool lists_modules = false;
+};
+
+/// A module or a layer of the PyTorch package that a model would become.
+struct ModuleReport {
+  std::string name;  ///< Its attribute or its index. For a run of like ones, the first and the last, like `0-11`.
+  std::string type;
+  std::size_t repeats = 1;
+  std::vector<std::string> outputs;  ///< Like `float32[1,64]`.
+  std::int64_t parameters = 0;       ///< Of one in the run, like the next. A tied weight counts where it is stored.
+  std::string multiply_adds;         ///< A number, or a sum like `1024*batch`. Empty if the shapes do not tell.
+  std::vector<ModuleReport> children;
 };
 
 /// How nodes of one operator get to PyTorch.

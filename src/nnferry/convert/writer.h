@@ -59,6 +59,10 @@ class Writer {
   virtual std::vector<Problem> inspect(Model& model, const Options& options, const Reload& reload) const {
     return translate(model, options, reload).problems;
   }
+  /// The modules that it would make, if the target has any and takes the model.
+  [[nodiscard]] virtual std::optional<ModuleReport> find_modules(Model& /*model*/, const Options& /*options*/) const {
+    return std::nullopt;
+  }
 };
 
 }  // namespace nnferry

@@ -143,6 +143,31 @@ class Converted final : public RowView {
   DType to_;
 };
 
+class Scaled final : public RowView {
+ public:
+  Scaled(Tensor source, Floats factors, std::int64_t run)
+      : RowView({source.bytes()}, source.bytes()->size(), byte_count(source.dtype(), 1)),
+        source_(std::move(source)),
+        factors_(std::move(factors)),
+        run_(run) {}
+
+ private:
+  void read_rows(std::int64_t first, std::int64_t count, std::byte* out) const override {
+    const DType dtype = source_.dtype();
+    source_.bytes()->read(first * granule(), bytes_at(out, count * granule()));
+    for (std::int64_t i = 0; i < count;) {
+      const std::int64_t index = (first + i) / run_;
+      const double factor = factors_[index % std::ssize(factors_)];
+      for (const std::int64_t end = std::min(count, ((index + 1) * run_) - first); i < end; ++i)
+        store_float(dtype, out, i, load_float(dtype, out, i) * factor);
+    }
+  }
+
+  Tensor source_;
+  Floats factors_;
+  std::int64_t run_;
+};
+
 }  // namespace
 
 bool is_addressable(const Tensor& tensor) { return tensor.dtype() != DType::String && !is_packed(tensor.dtype()); }
@@ -197,6 +222,10 @@ Tensor concat(const std::vector<Tensor>& tensors, std::int64_t axis) {
 Tensor cast(const Tensor& tensor, DType to) {
   if (tensor.dtype() == to) return tensor;
   return {to, tensor.dims(), std::make_shared<Converted>(tensor, to)};
+}
+
+Tensor scale(const Tensor& tensor, Floats factors, std::int64_t run) {
+  return {tensor.dtype(), tensor.dims(), std::make_shared<Scaled>(tensor, std::move(factors), run)};
 }
 
 }  // namespace nnferry::view

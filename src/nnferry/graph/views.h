@@ -17,5 +17,7 @@ Tensor slice(const Tensor& tensor, std::int64_t axis, std::int64_t begin, std::i
 Tensor concat(const std::vector<Tensor>& tensors, std::int64_t axis);
 /// From any real type to a trainable float type, or between integer types. Unpacks packed types.
 Tensor cast(const Tensor& tensor, DType to);
+/// Multiplies each `run` of elements by the next of `factors`, which repeat. The type must be trainable.
+Tensor scale(const Tensor& tensor, Floats factors, std::int64_t run);
 
 }  // namespace nnferry::view

@@ -51,7 +51,13 @@ void add_activation_rules(Rules& rules) {
 
   const Pattern ramp = op("Clip", {op("Add", {"x", 3.0}), 0.0, 6.0});
   rules.add(product(1.0 / 6, {"x", ramp}), call("HardSwish"));
-  rules.add(product(1.0 / 6, {ramp}), call("HardSigmoid", {{"alpha", double{1.0F / 6}}, {"beta", 0.5}}));
+  const Replacement gate = call("HardSigmoid", {{"alpha", double{1.0F / 6}}, {"beta", 0.5}});
+  const auto gated = [gate](const Match& m, Builder& b) {
+    Value* share = gate(m, b);
+    return share != nullptr ? b.mul(m["x"], share) : nullptr;
+  };
+  rules.add(product(1.0 / 6, {"x", ramp}), gated, Serves::Onnx);
+  rules.add(product(1.0 / 6, {ramp}), gate);
   rules.add(op("Mul", {"x", op("HardSigmoid", {"x"}).as("gate")}), hard_swish);
   rules.add(op("Max", {"x", op("Mul", {"x", scalar("slope")})}), leaky_relu);
 

@@ -16,8 +16,7 @@ Value* merge_transposes(const Match& m, Builder& b) {
   Ints order = permutation_of(m.root(), *rank);
   for (std::int64_t& axis : order) axis = first[axis];
   if (std::ranges::is_sorted(order)) return m["x"];
-  // One of another module stays in it.
-  if (m.node("inner").origin->scope != m.root().origin->scope) return nullptr;
+  if (m.crosses_modules("inner")) return nullptr;
   return b.op("Transpose", {m["x"]}, {{"perm", order}});
 }
 

@@ -15,19 +15,17 @@ const Node* made_by(const Node* user, std::size_t slot, std::string_view op) {
   return node != nullptr && node->is(op) ? node : nullptr;
 }
 
-/// Some rules remember what they found out about values, so each walk takes a new set.
-idioms::Rules all_rules(idioms::Sizes& sizes, bool is_from_pytorch) {
-  using namespace idioms;
-  Rules rules;
-  for (const auto add :
-       {add_cancelling_rules, add_activation_rules, add_norm_rules, add_attention_rules, add_window_rules})
-    add(rules);
+}  // namespace
+
+idioms::Rules idioms::all_rules(Sizes& sizes, bool is_from_pytorch, std::optional<int> opset) {
+  Rules rules(opset);
+  for (const auto add : {add_cancelling_rules, add_activation_rules, add_norm_rules}) add(rules);
+  if (!opset) add_attention_rules(rules);
+  add_window_rules(rules);
   add_reshape_rules(rules, sizes, is_from_pytorch);
   add_indexing_rules(rules);
   return rules;
 }
-
-}  // namespace
 
 void fuse_log_softmax(Graph& graph) {
   for_each_node(graph, [](Node& node) {

@@ -6,6 +6,7 @@
 
 #include "nnferry/analysis/rearrange.h"
 #include "nnferry/analysis/symbols.h"
+#include "nnferry/graph/limits.h"
 #include "nnferry/passes/idioms/facts.h"
 #include "nnferry/passes/idioms/families.h"
 
@@ -90,14 +91,30 @@ std::int64_t source_axis(const Subscript& parts, std::int64_t axis) {
   return axis;
 }
 
+/// `[first][second]` as one slice of an axis of this size.
+std::optional<Part> within(const Part& first, const Part& second, const Dim& size) {
+  if (second.step == 0 || first.step >= limits::kAxis || second.step >= limits::kAxis) return std::nullopt;
+  if (!size.is_static() && std::min({first.start, first.end, second.start, second.end}) < 0) return std::nullopt;
+  const SliceRange a = SliceRange::clamp(first.start, first.end, first.step, size.value().value_or(limits::kAxis));
+  const SliceRange b = SliceRange::clamp(second.start, second.end, second.step, a.count);
+  const std::int64_t start = a.first + (b.first * a.step);
+  const std::int64_t step = a.step * b.step;
+  return Part{start, b.count == 0 ? start : start + ((b.count - 1) * step) + 1, step};
+}
+
 Value* merge_subscripts(const Match& m, Builder& b) {
-  if (!is_plain_data(*m["x"]) || m.node("inner").origin->scope != m.root().origin->scope) return nullptr;
+  if (!is_plain_data(*m["x"]) || m.crosses_modules("inner")) return nullptr;
   const std::optional<Subscript> inner = subscript_of(m.node("inner"));
   const std::optional<Subscript> outer = subscript_of(m.root());
-  if (!inner || !outer) return nullptr;
+  const auto slices = [](const Use& use) { return use.node->is("Slice"); };
+  if (!inner || !outer || (m.opset() && !std::ranges::all_of(m["inner"]->uses(), slices))) return nullptr;
   Subscript parts = *inner;
   for (const auto& [axis, part] : *outer) {
-    if (!parts.try_emplace(source_axis(*inner, axis), part).second) return nullptr;
+    const auto [entry, is_new] = parts.try_emplace(source_axis(*inner, axis), part);
+    if (is_new) continue;
+    const std::optional<Part> both = within(entry->second, part, (*m["x"]->type.shape)[entry->first]);
+    if (!both || !m.opset()) return nullptr;
+    entry->second = *both;
   }
   return indexed(m["x"], parts, m.result()->type, b);
 }
@@ -250,7 +267,7 @@ void add_indexing_rules(Rules& rules) {
   const Pattern inner = either({shared("Slice", {"x"}), shared("Gather", {"x"}), shared(kIndex, {"x"})}).as("inner");
   rules.add(op("Slice", {"x"}), drop_whole_slice);
   rules.add(either({op("Slice", {inner}), op("Gather", {inner})}), merge_subscripts);
-  rules.add(op("Squeeze", {inner, "axes"}), squeeze_into_subscript);
+  rules.add(op("Squeeze", {inner, "axes"}), squeeze_into_subscript, Serves::Torch);
 
   rules.add(op("Concat", {shared("Slice", {"x"})}), rejoin_slices);
   rules.add(op(kRoll, {op(kRoll, {"x"}).as("inner")}), merge_rolls);

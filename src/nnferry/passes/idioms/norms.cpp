@@ -85,7 +85,8 @@ Replacement weighted(std::string_view name) {
   return [name](const Match& m, Builder& b) -> Value* {
     if (!m["weight"]->is_weight) return nullptr;
     Value* y = bare_norm(name, m, b);
-    if (y != nullptr) y = b.mul(y, m["weight"]);
+    // ONNX has no bare norm.
+    if (y != nullptr) y = m.opset() ? with_weight(*y->producer(), m["weight"], b) : b.mul(y, m["weight"]);
     return y != nullptr && m["bias"] != nullptr ? b.add(y, m["bias"]) : y;
   };
 }
@@ -143,6 +144,7 @@ void add_norm_rules(Rules& rules) {
   for (const auto& [name, x] : {std::pair(kLayerNorm, centred()), std::pair(kRmsNorm, Pattern("x"))}) {
     rules.add(op("Div", {op("Mul", {x, "weight"}), deviation(x)}), weighted(name));
     rules.add(product(1, {x, inverse_deviation(x), "weight"}), weighted(name));
+    rules.add(op("Mul", {normalized(x), "weight"}), weighted(name), Serves::Onnx);
     rules.add(op("Cast", {op(name, {shared("Cast", {"x"})}).as("norm")}), drop_widening);
     rules.add(op("Mul", {op(name, {"x"}).as("norm"), "weight"}), absorb_weight);
   }

@@ -17,7 +17,14 @@ namespace nnferry::idioms {
 /// What a pattern found.
 class Match {
  public:
-  explicit Match(Node& root) : root_(&root) {}
+  explicit Match(Node& root, std::optional<int> opset = {}) : root_(&root), opset_(opset) {}
+
+  /// Set if the result is to be ONNX, and not PyTorch.
+  [[nodiscard]] std::optional<int> opset() const { return opset_; }
+  /// Whether merging the root with the node of this name would take that out of its PyTorch module.
+  [[nodiscard]] bool crosses_modules(std::string_view name) const {
+    return !opset_ && node(name).origin->scope != root_->origin->scope;
+  }
 
   [[nodiscard]] Node& root() const { return *root_; }
   [[nodiscard]] Value* result() const { return root_->output(); }
@@ -44,6 +51,7 @@ class Match {
   };
 
   Node* root_;
+  std::optional<int> opset_;
   std::vector<std::pair<std::string_view, Value*>> values_;
   std::vector<Entry> nodes_;
   std::int64_t highest_constant_rank_ = 0;

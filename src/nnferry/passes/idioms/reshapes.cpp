@@ -45,13 +45,34 @@ std::optional<Ints> inserted_axes(const Shape& from, const Shape& to) {
   return next == from.end() ? std::optional(axes) : std::nullopt;
 }
 
+/// In ONNX, a -1 fails beside a size that turns out to be 0. So it may stand beside a free size only where the source
+/// has it too.
+Value* reshaped_in_onnx(const Match& m, Value* x, const Type& type, Builder& b) {
+  const Shape& from = *x->type.shape;
+  const Shape& to = *type.shape;
+  if (const std::optional<Ints> axes = inserted_axes(to, from)) return b.op("Squeeze", {x, b.ints(*axes)}, {}, type);
+  for (std::int64_t axis = 1; to.size() == 2 && axis < std::ssize(from); ++axis) {
+    const auto split = from.begin() + axis;
+    if (to == Shape{nnferry::product({from.begin(), split}), nnferry::product({split, from.end()})})
+      return b.op("Flatten", {x}, {{"axis", axis}}, type);
+  }
+  const std::optional<Ints> target = constant_target(from, to, true);
+  if (!target) return nullptr;
+  const Shape sizes = m.root().is("Reshape") ? elements_of(m.root().input(1)).value_or(Shape()) : Shape();
+  const auto guess = static_cast<std::size_t>(std::ranges::find(*target, -1) - target->begin());
+  const bool is_safe = guess == target->size() || std::ranges::count(*target, 0) == 0 ||
+                       (type.shape == m.result()->type.shape && guess < sizes.size() && sizes[guess] == -1);
+  return is_safe ? b.op("Reshape", {x, b.ints(*target)}, {}, type) : nullptr;
+}
+
 /// `x` in another shape, without reading any size. Null if that cannot be written.
-Value* reshaped(Value* x, const Shape& shape, Builder& b, bool may_guess = false) {
+Value* reshaped(const Match& m, Value* x, const Shape& shape, Builder& b, bool may_guess = false) {
   if (!x->type.shape) return nullptr;
   if (x->type.shape == shape) return x;
   const Type type = Type::tensor(x->type.dtype, shape);
   if (const std::optional<Ints> axes = inserted_axes(*x->type.shape, shape))
     return b.op("Unsqueeze", {x, b.ints(*axes)}, {}, type);
+  if (m.opset()) return reshaped_in_onnx(m, x, type, b);
   if (const std::optional<Ints> target = constant_target(*x->type.shape, shape, may_guess))
     return b.op("Reshape", {x, b.ints(*target)}, {}, type);
   return nullptr;
@@ -128,19 +149,31 @@ Value* take_sizes_literally(const Match& m, Builder& b, Sizes& known, bool is_fr
 
 Value* drop_size_arithmetic(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m.result()->type.shape;
-  return shape && !m["sizes"]->constant && is_data(*m["x"]) ? reshaped(m["x"], *shape, b, guesses(m.root())) : nullptr;
+  return shape && !m["sizes"]->constant && is_data(*m["x"]) ? reshaped(m, m["x"], *shape, b, guesses(m.root()))
+                                                            : nullptr;
 }
 
-/// A reshape of another module stays in it.
+/// Whether a Reshape's result does not depend on its input's sizes.
+bool copies_no_size(const Node& reshape) {
+  const std::optional<Shape> sizes = reshape.is("Reshape") ? elements_of(reshape.input(1)) : std::nullopt;
+  const auto is_not_zero = [](const Dim& size) { return size == -1 || size.at_least(1); };
+  return sizes && (reshape.attributes.integer("allowzero", 0) != 0 || std::ranges::all_of(*sizes, is_not_zero));
+}
+
 Value* merge_reshapes(const Match& m, Builder& b) {
   const std::optional<Shape>& shape = m.result()->type.shape;
+  if (m.opset()) {
+    Value* merged = shape ? reshaped(m, m["x"], *shape, b) : nullptr;
+    if (merged != nullptr || !copies_no_size(m.root())) return merged;
+    return b.op("Reshape", {m["x"], m.root().input(1)}, m.root().attributes, m.result()->type);
+  }
   if (!shape || m["x"]->elements || m.result()->elements || m["x"]->constant) return nullptr;
   if (m["x"]->type.shape == shape) return m["x"];
-  if (m["inner"]->sole_user() == nullptr || m.node("inner").origin->scope != m.root().origin->scope) return nullptr;
+  if (m["inner"]->sole_user() == nullptr || m.crosses_modules("inner")) return nullptr;
   const auto is_axes_only = [](const Node& node) { return node.is("Squeeze") || node.is("Unsqueeze"); };
   // `x.squeeze(1).unsqueeze(0)` says more than a list of sizes would.
   if (is_axes_only(m.root()) && is_axes_only(m.node("inner")) && m.root().op != m.node("inner").op) return nullptr;
-  return reshaped(m["x"], *shape, b, guesses(m.root()));
+  return reshaped(m, m["x"], *shape, b, guesses(m.root()));
 }
 
 /// Exporters flatten the rows for a linear layer, which takes any rank here.
@@ -164,11 +197,35 @@ Value* unflatten_linear(const Match& m, Builder& b) {
   if (lead.size() < 3) return nullptr;
   const Type type = Type::tensor(m.result()->type.dtype, lead);
   lead.back() = rows->back();
+  // ONNX's Gemm becomes a MatMul and an Add, so it gains only if both reshapes go.
+  if (m.opset() && (from != lead || shape != type.shape)) return nullptr;
   Values inputs = layer.inputs();
   Builder outer = b.as(m["x"]->producer() != nullptr ? *m["x"]->producer() : m.root());
-  inputs[0] = reshaped(m["x"], lead, outer);
+  inputs[0] = reshaped(m, m["x"], lead, outer);
   if (inputs[0] == nullptr) return nullptr;
-  return reshaped(b.as(layer).op(layer.op, inputs, layer.attributes, type), *shape, b);
+  return reshaped(m, b.as(layer).op(layer.op, inputs, layer.attributes, type), *shape, b);
+}
+
+/// Between two reshapes, a linear layer may as well take a matrix, and is one Gemm then.
+Value* flatten_linear(const Match& m, Builder& b) {
+  const std::optional<Shape>& from = m["rows"]->type.shape;
+  const std::optional<Shape>& shape = m.result()->type.shape;
+  if (!from || !shape || from->size() < 3 || m["weight"]->type.rank() != 2 || m["bias"]->type.rank() != 1 ||
+      m["sum"]->type.shape != m["product"]->type.shape || m["sum"]->type.dtype != DType::Float32)
+    return nullptr;
+  Value* rows = reshaped(m, m["x"], {nnferry::product({from->begin(), from->end() - 1}), from->back()}, b);
+  if (rows == nullptr) return nullptr;
+  return reshaped(m, b.as(m.node("product")).op("Gemm", {rows, m["weight"], m["bias"]}), *shape, b);
+}
+
+/// A transposition that moves only axes of size 1 is a reshape, and merges with one beside it.
+Value* merge_idle_transpose(const Match& m, Builder& b) {
+  const Node& transpose = m.node("turned");
+  const std::optional<Shape>& from = transpose.input(0)->type.shape;
+  if (!from || !m.result()->type.shape) return nullptr;
+  Ints order = permutation_of(transpose, std::ssize(*from));
+  std::erase_if(order, [&](std::int64_t axis) { return from->at(axis) == 1; });
+  return std::ranges::is_sorted(order) ? reshaped(m, m["x"], *m.result()->type.shape, b) : nullptr;
 }
 
 /// The dynamo exporter merges the leading axes to swap the last two.
@@ -210,8 +267,10 @@ std::optional<AxisRun> merged_axes(const Shape& from, const Shape& to) {
 void add_reshape_rules(Rules& rules, Sizes& sizes, bool is_from_pytorch) {
   const Pattern turned = op("Transpose", {op("Reshape", {"x"}).as("merged")}).as("turned");
   rules.add(op("Reshape", {turned, "sizes"}), transpose_matrices);
-  rules.add(op("Reshape", {"x", "sizes"}),
-            [=, &sizes](const Match& m, Builder& b) { return take_sizes_literally(m, b, sizes, is_from_pytorch); });
+  rules.add(
+      op("Reshape", {"x", "sizes"}),
+      [=, &sizes](const Match& m, Builder& b) { return take_sizes_literally(m, b, sizes, is_from_pytorch); },
+      Serves::Torch);
 
   const Pattern rows = either({shared("Reshape", {"x"}), shared("Flatten", {"x"})});
   rules.add(op("Reshape", {either({op("Gemm", {rows}), op("MatMul", {rows})}).as("layer")}), unflatten_linear);
@@ -219,8 +278,14 @@ void add_reshape_rules(Rules& rules, Sizes& sizes, bool is_from_pytorch) {
   const Pattern inner =
       either({shared("Reshape", {"x"}), shared("Flatten", {"x"}), shared("Squeeze", {"x"}), shared("Unsqueeze", {"x"})})
           .as("inner");
-  rules.add(either({op("Reshape", {inner}), op("Flatten", {inner}), op("Squeeze", {inner}), op("Unsqueeze", {inner})}),
-            merge_reshapes);
+  const auto reshape_of = [](const Pattern& x) {
+    return either({op("Reshape", {x}), op("Flatten", {x}), op("Squeeze", {x}), op("Unsqueeze", {x})});
+  };
+  rules.add(reshape_of(inner), merge_reshapes);
+  rules.add(either({reshape_of(op("Transpose", {"x"}).as("turned")), op("Transpose", {reshape_of("x")}).as("turned")}),
+            merge_idle_transpose, Serves::Onnx);
+  const Pattern product = op("MatMul", {reshape_of("x").as("rows"), "weight"}).as("product");
+  rules.add(reshape_of(op("Add", {product, "bias"}).as("sum")), flatten_linear, Serves::Onnx);
   rules.add(op("Reshape", {"x", "sizes"}), drop_size_arithmetic);
 }
 

@@ -6,6 +6,7 @@
 #include "nnferry/graph/clone.h"
 #include "nnferry/passes/idioms/sizes.h"
 #include "nnferry/passes/normalize/cleanup.h"
+#include "nnferry/schema/signature.h"
 
 namespace nnferry::idioms {
 namespace {
@@ -18,9 +19,24 @@ bool try_fold(Node& node) {
   }
 }
 
+/// Whether the opset has the nodes after `previous` that `result` needs, up to `end`.
+bool has_all(int opset, const Node* previous, const Node& end, const Value* result) {
+  for (const Node* node = end.previous(); node != previous; node = node->previous()) {
+    if (node->output() != result && !is_used(node->output())) continue;
+    if (!node->domain.empty() || !schema::is_available(node->op, opset)) return false;
+    // Runtimes have these for float32, and the norms compute in it.
+    const bool is_fused = is_any(node, {"Gelu", "Swish", "Mish", "HardSwish", "HardSigmoid", "LeakyRelu",
+                                        "LayerNormalization", "RMSNormalization", "GroupNormalization"});
+    const DType dtype = node->output()->type.dtype;
+    if (is_fused && dtype != DType::Float32 && dtype != DType::Float16) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-void Rules::add(const Pattern& pattern, const Replacement& replacement) {
+void Rules::add(const Pattern& pattern, const Replacement& replacement, Serves serves) {
+  if (serves == (opset_ ? Serves::Torch : Serves::Onnx)) return;
   for (const std::string_view root : pattern.roots()) rules_[root].push_back({pattern, replacement});
 }
 
@@ -29,7 +45,7 @@ Value* Rules::replacement_for(Node& node, Sizes& sizes) const {
   if (rules == rules_.end() || !is_used(node.output())) return nullptr;
   const Node* const previous = node.previous();
   Value* result = nullptr;
-  Match match(node);
+  Match match(node, opset_);
   for (const Rule& rule : rules->second) {
     const auto replace = [&] {
       if (!match.is_sealed()) return false;
@@ -39,6 +55,7 @@ Value* Rules::replacement_for(Node& node, Sizes& sizes) const {
       } catch (const Error&) {
         result = nullptr;  // It stands in a branch that is meant for other shapes.
       }
+      if (opset_ && !has_all(*opset_, previous, node, result)) result = nullptr;
       while (result == nullptr && node.previous() != previous) node.graph().erase(*node.previous());
       return result != nullptr;
     };

@@ -13,13 +13,17 @@
 namespace nnferry::idioms {
 namespace {
 
+bool is_repeatable(const Node& node) {
+  return (node.domain.empty() || node.domain == "nnferry") && node.output() != nullptr &&
+         node.output()->type.is_tensor() && node.subgraphs().empty() && !node.op.starts_with("Random") &&
+         !is_any(&node, {"Bernoulli", "Multinomial", "Dropout"});
+}
+
 /// Whether the node computes the same each time, and is no layer. Each quantizer belongs to the layer that it feeds.
 bool is_shareable(const Node& node) {
   const auto is_weight = [](const Value* input) { return input != nullptr && input->is_weight; };
-  return (node.domain.empty() || node.domain == "nnferry") && node.outputs().size() == 1 && node.output() != nullptr &&
-         node.output()->type.is_tensor() && node.subgraphs().empty() && !node.op.starts_with("Random") &&
-         !node.op.ends_with("uantizeLinear") && !is(&node, "nnferry::Round") &&
-         !is_any(&node, {"Bernoulli", "Multinomial", "Dropout", "BatchNormalization"}) &&
+  return is_repeatable(node) && node.outputs().size() == 1 && !node.op.ends_with("uantizeLinear") &&
+         !is(&node, "nnferry::Round") && !node.is("BatchNormalization") &&
          std::ranges::none_of(node.inputs(), is_weight);
 }
 
@@ -31,6 +35,7 @@ std::string key_of(const Node& node) {
     if (content.empty()) content = std::to_string(std::bit_cast<std::uintptr_t>(input));
     key += fmt::format(" ({}:{}", content.size(), content);
   }
+  for (const Value* output : key.empty() ? Values() : node.outputs()) key += output != nullptr ? '+' : '-';
   return key;
 }
 
@@ -40,25 +45,6 @@ bool is_output(const Value& value) {
 
 /// Sizes are cheap, and are read where they are needed.
 bool is_size(const Value& value) { return value.elements.has_value(); }
-
-void merge_duplicates(Graph& graph) {
-  std::unordered_map<std::string, Value*> seen;
-  for (Node* node = graph.first(); node != nullptr;) {
-    Node* const next = node->next();
-    std::string key = is_shareable(*node) && !is_output(*node->output()) ? key_of(*node) : "";
-    if (!key.empty() && is_size(*node->output())) {
-      for (const std::string& part : node->origin->scope) key += '/' + part;
-    }
-    if (!key.empty()) {
-      const auto [first, is_new] = seen.try_emplace(std::move(key), node->output());
-      if (!is_new) {
-        node->output()->replace_uses_with(first->second);
-        graph.erase(*node);
-      }
-    }
-    node = next;
-  }
-}
 
 /// Moves what a layer computes for itself and for later ones to where its inputs are made, so that all layers are
 /// alike.
@@ -166,9 +152,32 @@ class Hoister {
 
 }  // namespace
 
+void merge_duplicates(Graph& graph, Serves target) {
+  const bool is_torch = target == Serves::Torch;
+  const auto is_result = [](const Value* value) { return value != nullptr && is_output(*value); };
+  std::unordered_map<std::string, const Node*> seen;
+  for (Node* node = graph.first(); node != nullptr;) {
+    Node* const next = node->next();
+    const bool may_go =
+        (is_torch ? is_shareable(*node) : is_repeatable(*node)) && std::ranges::none_of(node->outputs(), is_result);
+    std::string key = may_go ? key_of(*node) : "";
+    if (!key.empty() && is_torch && is_size(*node->output())) {
+      for (const std::string& part : node->origin->scope) key += '/' + part;
+    }
+    if (!key.empty()) {
+      const auto [first, is_new] = seen.try_emplace(std::move(key), node);
+      for (std::size_t slot = 0; !is_new && slot < node->outputs().size(); ++slot) {
+        if (node->output(slot) != nullptr) node->output(slot)->replace_uses_with(first->second->output(slot));
+      }
+      if (!is_new) graph.erase(*node);
+    }
+    node = next;
+  }
+}
+
 void share_common_values(Graph& graph) {
   for_each_graph(graph, [](Graph& each) {
-    merge_duplicates(each);
+    merge_duplicates(each, Serves::Torch);
     Hoister(each).run();
   });
 }

@@ -35,7 +35,17 @@ Value* absorb_padding(const Match& m, Builder& b) {
   const Ints none(pads->size(), 0);
   const Ints own = mode == "VALID" ? none : attributes.get<Ints>("pads").value_or(none);
   if (own.size() != pads->size() || std::ranges::min(own) < 0 || std::ranges::max(own) > (1 << 20)) return nullptr;
-  if (window.is("AveragePool")) {
+  if (window.is("MaxPool")) {
+    // A zero wins no window that holds an element of a Relu.
+    const Ints kernel = attributes.require<Ints>("kernel_shape");
+    if (own != none || attributes.integer("ceil_mode", 0) != 0 || 2 * kernel.size() != pads->size()) return nullptr;
+    for (std::size_t i = 0; i < pads->size(); ++i) {
+      const std::size_t axis = i % kernel.size();
+      if ((*pads)[i] >= kernel[axis] ||
+          attributes.get<Ints>("dilations").value_or(Ints(kernel.size(), 1)).at(axis) != 1)
+        return nullptr;
+    }
+  } else if (window.is("AveragePool")) {
     // PyTorch's own pooling pads both ends alike, by at most half a kernel.
     const Ints kernel = attributes.require<Ints>("kernel_shape");
     if (own != none || attributes.integer("ceil_mode", 0) != 0 || 2 * kernel.size() != pads->size()) return nullptr;
@@ -60,7 +70,7 @@ Value* pixel_shuffle(const Match& m, Builder& b) {
   if (m["x"]->type.rank() != 4 || m["blocks"]->type.rank() != 6 || !is_trainable(m["x"]->type.dtype)) return nullptr;
   const Shape& s = *m["blocks"]->type.shape;
   const std::int64_t size = s[3].value().value_or(0);
-  if (size < 2) return nullptr;
+  if (size < 2 || m.opset().value_or(Node::kNewest) < 11) return nullptr;
   const Ints order = permutation_of(m.node("turned"), 6);
   const Attributes attributes{{"blocksize", size}, {"mode", std::string("CRD")}};
   if (order == Ints{0, 1, 4, 2, 5, 3} && s[2] == size && from == Shape{s[0], s[1] * size * size, s[4], s[5]} &&
@@ -68,7 +78,7 @@ Value* pixel_shuffle(const Match& m, Builder& b) {
     return b.op("DepthToSpace", {m["x"]}, attributes, m.result()->type);
   }
   if (order == Ints{0, 1, 3, 5, 2, 4} && s[5] == size && from == Shape{s[0], s[1], s[2] * size, s[4] * size} &&
-      to == Shape{s[0], s[1] * size * size, s[2], s[4]}) {
+      to == Shape{s[0], s[1] * size * size, s[2], s[4]} && m.opset().value_or(Node::kNewest) >= 28) {
     return b.op("SpaceToDepth", {m["x"]}, attributes, m.result()->type);
   }
   return nullptr;
@@ -79,6 +89,7 @@ Value* pixel_shuffle(const Match& m, Builder& b) {
 void add_window_rules(Rules& rules) {
   const Pattern padded = op("Pad", {"x"}).as("padded");
   rules.add(either({op("Conv", {padded}), op("AveragePool", {padded})}), absorb_padding);
+  rules.add(op("MaxPool", {op("Pad", {shared("Relu", {}).as("x")}).as("padded")}), absorb_padding, Serves::Onnx);
   rules.add(op("Reshape", {op("Transpose", {op("Reshape", {"x"}).as("blocks")}).as("turned")}), pixel_shuffle);
 }
 

@@ -6,21 +6,41 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "nnferry/graph/clone.h"
 #include "nnferry/graph/limits.h"
 #include "nnferry/graph/quantized.h"
 #include "nnferry/graph/text.h"
 #include "nnferry/passes/normalize/cleanup.h"
+#include "nnferry/passes/normalize/typing.h"
 
 namespace nnferry {
 
 namespace {
+
+Strings value_names(const Graph& graph) {
+  Strings names;
+  for (const Value& value : graph.values()) names.push_back(value.name);
+  return names;
+}
+
+Value* computed_value(Graph& graph, const std::string& name) {
+  const auto is_it = [&](const Value& value) { return value.name == name && value.producer() != nullptr; };
+  const auto found = std::ranges::find_if(graph.values(), is_it);
+  return found == graph.values().end() ? nullptr : &*found;
+}
+
+void remove_unused_inputs(Graph& graph) {
+  remove_dead_nodes(graph);
+  std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
+}
 
 Value& input_named(const Graph& graph, const std::string& name) {
   const auto found = std::ranges::find(graph.inputs, name, &Value::name);
   if (found != graph.inputs.end()) return **found;
   Strings names;
   for (const Value* input : graph.inputs) names.push_back(printable(input->name));
-  fail("the model has no input '{}'; its inputs are: {}", printable(name), fmt::join(names, ", "));
+  fail("the model has no input '{}'; its inputs are: {}{}", printable(name), fmt::join(names, ", "),
+       suggest_names(name, value_names(graph)));
 }
 
 template <typename Number>
@@ -89,6 +109,27 @@ Values set_inputs(Graph& graph, const Strings& settings) {
   return constants;
 }
 
+void cut_at_inputs(Model& model, const std::vector<InputSpec>& specs, const Strings& outputs) {
+  Graph& graph = *model.graph;
+  const auto is_inner = [&](const InputSpec& spec) { return computed_value(graph, spec.name) != nullptr; };
+  if (std::ranges::none_of(specs, is_inner)) return;
+  Model typed = model;
+  typed.graph = clone(graph);
+  infer_types(typed, true);
+  Values made;
+  for (const InputSpec& spec : specs) {
+    Value* inner = computed_value(graph, spec.name);
+    if (inner == nullptr) continue;
+    const Type& type = computed_value(*typed.graph, spec.name)->type;
+    if (type.dtype == DType::Undefined && !type.element && !spec.dtype)
+      fail("the type of '{0}' cannot be inferred: give it with --input {0}:DIMS:DTYPE", printable(spec.name));
+    made.push_back(graph.add_value(std::exchange(inner->name, {}), type));
+    inner->replace_uses_with(made.back());
+  }
+  if (outputs.empty()) remove_unused_inputs(graph);
+  graph.inputs.insert(graph.inputs.end(), made.begin(), made.end());
+}
+
 void override_inputs(Graph& graph, const std::vector<InputSpec>& specs) {
   for (const InputSpec& spec : specs) {
     Type& type = input_named(graph, spec.name).type;
@@ -115,14 +156,13 @@ void select_outputs(Graph& graph, const Strings& names) {
     if (found == values.end() || name.empty()) {
       const auto node = std::ranges::find(graph.nodes(), name, [](const Node& each) { return each.origin->name; });
       if (node == graph.nodes().end() || node->output() == nullptr)
-        fail("the model has no value '{}'", printable(name));
+        fail("the model has no value '{}'{}", printable(name), suggest_names(name, value_names(graph)));
       fail("'{}' is a node, not a value; its first output is '{}'", printable(name), printable(node->output()->name));
     }
     const auto port = std::ranges::find(ports, name, &Port::name);
     graph.add_output(found->second, port != ports.end() ? *port : Port{name, {}});
   }
-  remove_dead_nodes(graph);
-  std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
+  remove_unused_inputs(graph);
 }
 
 }  // namespace nnferry

@@ -3,9 +3,13 @@
 #include <vector>
 
 #include "nnferry/convert/input_spec.h"
-#include "nnferry/graph/graph.h"
+#include "nnferry/graph/model.h"
 
 namespace nnferry {
+
+/// Makes inputs of the inner values that are named, after the others. Removes the nodes and inputs that are then
+/// unused, unless `select_outputs` is still to choose these `outputs`.
+void cut_at_inputs(Model& model, const std::vector<InputSpec>& specs, const Strings& outputs);
 
 /// Fixes or frees the inputs' dimensions.
 void override_inputs(Graph& graph, const std::vector<InputSpec>& specs);

@@ -45,7 +45,7 @@ void resize_18(Node& node) {
 /// Scales that give just the sizes that the node asks for.
 Value* scales_for_sizes(Node& node) {
   const std::optional<Shape>& from = node.required_input(0).type.shape;
-  const std::optional<Shape>& to = node.output()->type.shape;
+  const std::optional<Shape> to = node.input(3)->elements ? node.input(3)->elements : node.output()->type.shape;
   Floats scales;
   for (std::size_t axis = 0; from && to && axis < std::min(from->size(), to->size()); ++axis) {
     if (const std::optional<Dim> whole = (*to)[axis].divided_by((*from)[axis]); whole && whole->is_static()) {

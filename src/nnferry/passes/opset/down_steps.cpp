@@ -281,6 +281,21 @@ void quantize_21(Node& node) {
                                      {{"value", Tensor::from_ints(dtype, {1}, {0})}}));
 }
 
+/// There were no blocks, so each element picks its own scale and zero point.
+void dequantize_21(Node& node) {
+  const std::int64_t block = node.attributes.take<std::int64_t>("block_size").value_or(0);
+  if (block <= 0) return;
+  Value* x = &node.required_input(0);
+  const std::int64_t axis = normalize_axis(node.attributes.integer("axis", 1), rank_of(x));
+  Builder b(node);
+  const std::optional<std::int64_t> size = fixed_size(x, axis);
+  Value* blocks = b.div(b.range(size ? b.integer(*size) : b.size(x, axis)), b.integer(block));
+  const auto spread = [&](Value* each) { return b.gather(b.cast(each, DType::Float32), blocks, axis); };
+  Value* steps = b.cast(x, DType::Float32);
+  if (node.input(2) != nullptr) steps = b.sub(steps, spread(node.input(2)));
+  replace_node(node, {b.cast(b.mul(steps, spread(node.input(1))), dtype_of(node.input(1)))});
+}
+
 void dequantize_23(Node& node) {
   if (node.attributes.integer("output_dtype", 0) == static_cast<std::int64_t>(node.required_input(1).type.dtype))
     node.attributes.erase("output_dtype");
@@ -326,6 +341,7 @@ void add_down_steps(StepTable& table) {
   table.down({"DepthToSpace"}, 11, [](Node& node) {
     if (is_channel_first(node)) expand(node, Node::kNewest);
   });
+  table.down({"DequantizeLinear"}, 21, dequantize_21);
   table.down({"DequantizeLinear"}, 23, dequantize_23);
   table.down({"Dropout"}, 10, drop_mask);
   table.down({"Dropout"}, 12, [](Node& node) {

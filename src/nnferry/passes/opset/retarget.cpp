@@ -324,7 +324,15 @@ void remove_leftovers(Graph& graph, const Unused& kept) {
 void retarget(Model& model, const RetargetOptions& options, Diagnostics& diagnostics) {
   Graph& graph = *model.graph;
   move_functions(model, options.opset);
-  if (options.simplify) remove_dead_nodes(graph);
+  if (options.simplify) {
+    remove_dead_nodes(graph);
+    // Whether a weight may be cut into views depends on the bounds of its later slices too.
+    for_each_node(graph, [](Node& node) {
+      if (node.is("Constant") && node.outputs().size() == 1 && std::ranges::distance(node.attributes) == 1 &&
+          std::holds_alternative<Tensor>(node.attributes.begin()->value))
+        hoist_constant(node);
+    });
+  }
   const Unused unused = options.simplify ? Unused{} : find_unused(graph);
   forget_shapes(graph);
   mark_weights(model);

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "nnferry/graph/views.h"
 #include "nnferry/passes/opset/rewriting.h"
 #include "nnferry/schema/signature.h"
 
@@ -94,7 +95,22 @@ DType stand_in(const Node& node, const schema::TypeGroup& group, const Values& v
   fail("{}", problem);
 }
 
+/// Stored integers of 2 or 4 bits are the same numbers in 8.
+void widen_packed(Node& node, const schema::TypeGroup& group) {
+  const auto reads_numbers = [](const Use& use) { return is_any(use.node, {"DequantizeLinear", "Cast"}); };
+  for (const std::size_t slot : group.inputs) {
+    Value& input = *node.input(slot);
+    const DType dtype = input.type.dtype;
+    if (!input.constant || input.producer() != nullptr || !is_packed(dtype) || !is_integer(dtype) ||
+        group.allows(input.type) || !std::ranges::all_of(input.uses(), reads_numbers))
+      continue;
+    input.constant = view::cast(*input.constant, is_unsigned(dtype) ? DType::UInt8 : DType::Int8);
+    input.type = Type::of(*input.constant);
+  }
+}
+
 bool cast_group(Node& node, const schema::TypeGroup& group, bool allow_lossy) {
+  widen_packed(node, group);
   Values values;
   for (const std::size_t slot : group.inputs) values.push_back(node.input(slot));
   for (const std::size_t slot : group.outputs) values.push_back(node.output(slot));

@@ -23,7 +23,7 @@ void add_widenings(StepTable& table) {
   table.widen(19, "Constant DequantizeLinear Equal Identity If Loop Reshape Scan Shape Size");
   table.widen(20, "ConstantOfShape IsInf IsNaN ReduceMax ReduceMin");
   table.widen(21,
-              "Cast CastLike Constant ConstantOfShape DequantizeLinear Flatten Identity If Loop Pad QLinearMatMul "
+              "Cast CastLike Constant ConstantOfShape Flatten Identity If Loop Pad QLinearMatMul "
               "Reshape Scan Shape Size Squeeze Transpose Unsqueeze");
   table.widen(22,
               "Acos Acosh Asin Asinh Atan Atanh Bernoulli Conv ConvTranspose Cos Cosh DeformConv Det Dropout Elu "

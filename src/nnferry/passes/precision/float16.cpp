@@ -7,8 +7,10 @@
 #include "nnferry/analysis/precision.h"
 #include "nnferry/analysis/weights.h"
 #include "nnferry/build/builder.h"
+#include "nnferry/graph/text.h"
 #include "nnferry/graph/views.h"
 #include "nnferry/passes/normalize/cleanup.h"
+#include "nnferry/passes/precision/fragile.h"
 #include "nnferry/schema/precision.h"
 
 namespace nnferry {
@@ -26,7 +28,8 @@ bool keeps_float32(const Node& node, std::size_t slot) {
 
 class Converter {
  public:
-  Converter(Graph& top, int opset) : top_(&top), opset_(opset), precision_(top, {}) {}
+  Converter(Graph& top, int opset, const KeptNodes& kept)
+      : top_(&top), opset_(opset), precision_(top, {}), fragile_(find_fragile_nodes(top)), kept_(&kept) {}
 
   void run(Graph& graph) {
     for (Node* node = graph.first(); node != nullptr; node = node->next()) {
@@ -64,7 +67,8 @@ class Converter {
       return value == nullptr || (value->type.is_tensor() && value->type.dtype != DType::Undefined);
     };
     if (!std::ranges::all_of(node.inputs(), is_typed_tensor) || !std::ranges::all_of(node.outputs(), is_typed_tensor) ||
-        !node.subgraphs().empty() || precision_.is_precise(node))
+        !node.subgraphs().empty() || precision_.is_precise(node) || fragile_.contains(&node) ||
+        kept_->contains(node.origin))
       return {};
     std::vector<std::size_t> slots = schema::float16_inputs(node);
     std::erase_if(slots, [&](std::size_t slot) { return keeps_float32(node, slot); });
@@ -89,17 +93,36 @@ class Converter {
   Graph* top_;
   int opset_;
   Precision precision_;
+  std::unordered_set<const Node*> fragile_;
+  const KeptNodes* kept_;
   std::unordered_set<Value*> narrowed_;
   std::map<std::pair<const Value*, const Graph*>, Value*> casts_;
 };
 
 }  // namespace
 
-void convert_to_float16(Model& model, int opset) {
+KeptNodes find_nodes(Graph& graph, const Strings& names) {
+  KeptNodes found;
+  for (const std::string& name : names) {
+    Strings others;
+    bool is_there = false;
+    for_each_node(graph, [&](const Node& node) {
+      const Origin& origin = *node.origin;
+      others.push_back(origin.label());
+      if (name.empty() || (origin.name != name && std::ranges::count(origin.outputs, name) == 0)) return;
+      found.insert(node.origin);
+      is_there = true;
+    });
+    if (!is_there) fail("the model has no node '{}'{}", printable(name), suggest_names(name, others));
+  }
+  return found;
+}
+
+void convert_to_float16(Model& model, int opset, const KeptNodes& kept) {
   Graph& graph = *model.graph;
   for_each_node(graph, hoist_constant);
   mark_weights(model);
-  Converter converter(graph, opset);
+  Converter converter(graph, opset, kept);
   converter.run(graph);
   converter.retype();
 }

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <memory>
+#include <set>
+
 #include "nnferry/graph/model.h"
 
 namespace nnferry {
 
-/// Makes float32 weights and arithmetic float16, and keeps the types of every graph's inputs and outputs. What has no
-/// float16 form, or what `Precision` calls precise, stays float32. The graph must be typed and in `opset`.
-void convert_to_float16(Model& model, int opset);
+/// Source nodes, which stand for whatever passes make of them.
+using KeptNodes = std::set<std::shared_ptr<const Origin>>;
+
+/// The nodes with these names, or with these outputs. Throws if one is not there.
+KeptNodes find_nodes(Graph& graph, const Strings& names);
+
+/// Stores and computes in float16 what was float32, by the rules in docs/onnx.md, but for the `kept` nodes. The model
+/// must be typed, at this opset, and without function calls.
+void convert_to_float16(Model& model, int opset, const KeptNodes& kept);
 
 }  // namespace nnferry

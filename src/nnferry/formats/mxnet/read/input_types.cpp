@@ -65,7 +65,8 @@ void check_names(const Plan& plan, const Symbol& symbol, const std::vector<Input
     if (std::ranges::any_of(symbol.nodes, is_it)) continue;
     Strings names;
     for (const Plan::Input& input : plan.inputs) names.push_back(printable(symbol.nodes[input.node].name));
-    fail("the model has no input '{}'; its inputs are: {}", printable(spec.name), fmt::join(names, ", "));
+    fail("the model has no input '{}'; its inputs are: {}{}", printable(spec.name), fmt::join(names, ", "),
+         suggest_node(symbol, spec.name));
   }
 }
 

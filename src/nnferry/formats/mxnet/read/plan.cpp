@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "nnferry/formats/mxnet/read/registry.h"
+#include "nnferry/graph/text.h"
 
 namespace nnferry::mxnet::reading {
 namespace {
@@ -31,7 +32,7 @@ Entry find_output(const Symbol& symbol, const std::string& name) {
   for (std::size_t place = 0; place < symbol.nodes.size(); ++place) {
     if (const auto output = output_called(symbol.nodes[place], name)) found.push_back({place, *output});
   }
-  if (found.empty()) fail("the model has no node '{}'", printable(name));
+  if (found.empty()) fail("the model has no node '{}'{}", printable(name), suggest_node(symbol, name));
   // The longest name fits best: `rnn_state_output` may be of `rnn_state` or of `rnn`.
   const auto length = [&](const Entry& entry) { return symbol.nodes[entry.node].name.size(); };
   const std::size_t longest = length(std::ranges::max(found, {}, length));
@@ -43,6 +44,30 @@ Entry find_output(const Symbol& symbol, const std::string& name) {
 }
 
 }  // namespace
+
+std::string suggest_node(const Symbol& symbol, const std::string& wrong) {
+  Strings names;
+  for (const SymbolNode& node : symbol.nodes) names.push_back(node.name);
+  return suggest_names(wrong, names);
+}
+
+void cut_at_inputs(Symbol& symbol, const std::vector<InputSpec>& specs) {
+  for (const InputSpec& spec : specs) {
+    const auto is_it = [&](const SymbolNode& node) { return node.is_variable() && node.name == spec.name; };
+    const auto makes_it = [&](const SymbolNode& node) { return output_called(node, spec.name).has_value(); };
+    if (std::ranges::any_of(symbol.nodes, is_it) || std::ranges::none_of(symbol.nodes, makes_it)) continue;
+    const Entry inner = find_output(symbol, spec.name);
+    // The variable goes before its node, which may have other outputs.
+    const auto redirect = [&](Entry& entry) {
+      entry = entry == inner ? Entry{inner.node} : Entry{entry.node + (entry.node >= inner.node ? 1 : 0), entry.output};
+    };
+    for (SymbolNode& node : symbol.nodes) std::ranges::for_each(node.inputs, redirect);
+    std::ranges::for_each(symbol.heads, redirect);
+    if (symbol.nodes[inner.node].name == spec.name) symbol.nodes[inner.node].name += "_cut";
+    symbol.nodes.insert(symbol.nodes.begin() + static_cast<std::ptrdiff_t>(inner.node),
+                        {.op = "null", .name = spec.name});
+  }
+}
 
 void check_weights(const Symbol& symbol, const Params& params, const Plan& plan, const std::vector<InputSpec>& specs) {
   Strings missing;

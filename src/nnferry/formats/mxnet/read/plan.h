@@ -26,6 +26,12 @@ struct Plan {
   std::vector<Input> inputs;
 };
 
+/// Makes variables of the inner values that are named.
+void cut_at_inputs(Symbol& symbol, const std::vector<InputSpec>& specs);
+
+/// For a message: the nodes whose names are nearest.
+std::string suggest_node(const Symbol& symbol, const std::string& wrong);
+
 /// Finds the named outputs, or without names the heads, and the nodes and inputs that they need. It types nothing.
 Plan make_plan(const Symbol& symbol, const Params& params, const Strings& outputs);
 

@@ -38,8 +38,9 @@ class MxnetReader final : public Reader {
 
   [[nodiscard]] Model read(const fs::path& program, const ReadOptions& options) const override {
     if (!options.renamed_ops.empty()) fail("it is an MXNet model; --rename-op is for Paddle");
-    const reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
+    reading::Symbol symbol = reading::parse_symbol(file_bytes(program)->read_all());
     const std::optional<fs::path> weights = options.weights ? options.weights : reading::find_params(program, symbol);
+    reading::cut_at_inputs(symbol, options.inputs);
 
     Model model{.format = "MXNet", .producer = "MXNet", .files = {program}, .declares_weights = true};
     model.producer_version =

@@ -116,7 +116,16 @@ class OnnxReader final : public Reader {
     if (options.weights) fail("an ONNX model names its own weights; --weights is for Paddle and MXNet");
     if (!options.renamed_ops.empty()) fail("it is an ONNX model; --rename-op is for Paddle");
     Model model = onnx_format::read(file);
-    override_inputs(*model.graph, options.inputs);
+    // An input that the cut drops may be named to no effect.
+    std::vector<InputSpec> own;
+    std::vector<InputSpec> others;
+    const auto is_own = [&](const InputSpec& spec) {
+      return std::ranges::count(model.graph->inputs, spec.name, &Value::name) > 0;
+    };
+    std::ranges::partition_copy(options.inputs, std::back_inserter(own), std::back_inserter(others), is_own);
+    override_inputs(*model.graph, own);
+    cut_at_inputs(model, others, options.outputs);
+    override_inputs(*model.graph, others);
     select_outputs(*model.graph, options.outputs);
     return model;
   }

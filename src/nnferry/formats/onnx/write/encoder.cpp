@@ -105,7 +105,7 @@ class Encoder {
   void write_opsets(const Opsets& opsets, Repeated<onnx::OperatorSetIdProto>& imports) {
     for (const auto& [domain, opset] : opsets) {
       onnx::OperatorSetIdProto& import = *imports.Add();
-      import.set_domain(domain);
+      if (!domain.empty() || !changes_.is_compact) import.set_domain(domain);
       import.set_version(opset);
       need(ir_version_of(domain, opset));
     }
@@ -114,6 +114,11 @@ class Encoder {
   void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
     need(ir_version_of(Type::tensor(tensor.dtype())));
     draft_.store(tensor, proto);
+    if (!changes_.is_compact || tensor.dtype() != DType::Int64 || !proto.has_raw_data()) return;
+    onnx::TensorProto packed = proto;
+    packed.clear_raw_data();
+    for (const std::int64_t number : tensor.ints()) packed.add_int64_data(number);
+    if (packed.ByteSizeLong() < proto.ByteSizeLong()) proto = std::move(packed);
   }
 
   /// Keeps the source's own message where the type is the same, since that may say more than a `Type` can.

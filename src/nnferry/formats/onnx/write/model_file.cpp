@@ -1,11 +1,13 @@
 #include "nnferry/formats/onnx/write/model_file.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "nnferry/formats/onnx/write/checker.h"
 #include "nnferry/formats/onnx/write/draft.h"
 #include "nnferry/formats/onnx/write/encoder.h"
+#include "nnferry/formats/onnx/write/versions.h"
 #include "nnferry/io/staging.h"
 
 namespace nnferry::onnx_format {
@@ -28,6 +30,18 @@ bool is_stale(const fs::path& data, const fs::path& out, const Strings& sources)
 
 }  // namespace
 
+Values overridable_constants(const Model& model) {
+  if (model.format != "ONNX" || model.files.empty() || model.ir_version < kLowestIrVersion) return {};
+  const Draft source = Draft::read(model.files.front());
+  std::unordered_set<std::string_view> names;
+  for (const onnx::ValueInfoProto& input : source.proto.graph().input()) names.insert(input.name());
+  Values found;
+  for (Value& value : model.graph->values()) {
+    if (value.constant && names.contains(value.name)) found.push_back(&value);
+  }
+  return found;
+}
+
 ModelFile::ModelFile(Draft draft, Strings sources)
     : draft_(std::make_shared<const Draft>(std::move(draft))), sources_(std::move(sources)) {}
 
@@ -39,6 +53,18 @@ ModelFile ModelFile::of_graph(const Model& model, const Changes& changes) {
   Draft draft = encode(model, source.proto, changes);
   check_result(draft.proto, was_onnx ? &source.proto : nullptr);
   return {std::move(draft), model.files};
+}
+
+std::int64_t ModelFile::size() const {
+  const Draft::Files files = draft_->lay_out("data", false);
+  return size_of(files.model) + size_of(files.data);
+}
+
+std::int64_t ModelFile::opset() const {
+  for (const onnx::OperatorSetIdProto& each : draft_->proto.opset_import()) {
+    if (each.domain().empty() || each.domain() == "ai.onnx") return each.version();
+  }
+  return 0;
 }
 
 void ModelFile::write(const fs::path& out, bool external_data, bool force, const WriteProgress& progress) const {

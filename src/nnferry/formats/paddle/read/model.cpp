@@ -9,6 +9,7 @@
 #include "nnferry/formats/paddle/read/tidy.h"
 #include "nnferry/formats/paddle/read/translator.h"
 #include "nnferry/graph/diagnostics.h"
+#include "nnferry/graph/text.h"
 #include "nnferry/passes/normalize/cleanup.h"
 #include "nnferry/passes/normalize/interface.h"
 #include "nnferry/schema/schema.h"
@@ -28,6 +29,41 @@ void survey(const Block& block, Program& program, Model& model) {
   }
 }
 
+Strings variable_names(const Program& program) {
+  Strings names;
+  for (const Variable& variable : program.variables) names.push_back(variable.name);
+  return names;
+}
+
+/// Makes inputs of the inner variables that are named. What computed one writes to a new variable, which nothing reads.
+/// Returns whether there are any.
+bool cut_at_inputs(Program& program, const std::vector<InputSpec>& specs) {
+  const std::size_t own = program.inputs.size();
+  for (const InputSpec& spec : specs) {
+    if (std::ranges::count(program.inputs, spec.name, &Terminal::name) > 0) continue;
+    std::vector<VariableId*> writes;
+    for (Operation& operation : program.main.operations) {
+      for (Slot& slot : operation.outputs) {
+        for (VariableId& id : slot.variables) {
+          if (program.variables[id].name == spec.name) writes.push_back(&id);
+        }
+      }
+    }
+    if (writes.empty()) {
+      Strings names;
+      for (const Terminal& input : program.inputs) names.push_back(printable(input.name));
+      fail("the model has no input '{}'; its inputs are: {}{}", printable(spec.name), fmt::join(names, ", "),
+           suggest_names(spec.name, variable_names(program)));
+    }
+    if (writes.size() > 1)
+      fail("'{}' is written {} times, so it cannot be an input", printable(spec.name), writes.size());
+    const VariableId inner = std::exchange(*writes[0], program.variables.size());
+    program.variables.push_back({.types = program.variables[inner].types});
+    program.inputs.push_back({spec.name, inner, kEnd});
+  }
+  return program.inputs.size() > own;
+}
+
 /// The program's own outputs, or those that the user names instead.
 std::vector<Terminal> choose_outputs(const Program& program, const Strings& names) {
   std::vector<Terminal> outputs;
@@ -35,7 +71,7 @@ std::vector<Terminal> choose_outputs(const Program& program, const Strings& name
     const auto own = std::ranges::find(program.outputs, name, &Terminal::name);
     const auto inner = std::ranges::find(program.variables, name, &Variable::name);
     if (own == program.outputs.end() && inner == program.variables.end())
-      fail("the model has no value '{}'", printable(name));
+      fail("the model has no value '{}'{}", printable(name), suggest_names(name, variable_names(program)));
     if (own == program.outputs.end() && inner->depth > 0)
       fail("'{}' lies inside a loop or a branch, so it cannot be an output", printable(name));
     outputs.push_back(
@@ -111,6 +147,7 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
               .graph = std::make_shared<Graph>(),
               .declares_weights = true};
   Graph& graph = *model.graph;
+  const bool is_cut = cut_at_inputs(program, options.inputs);
   const std::vector<Terminal> outputs = choose_outputs(program, options.outputs);
   for (const Terminal& output : outputs) program.variables[output.variable].is_read = true;
   survey(program.main, program, model);
@@ -137,7 +174,8 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
 
   tidy(graph);
   release_weights(parameters);
-  if (!options.outputs.empty()) std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
+  if (is_cut || !options.outputs.empty())
+    std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
   model.problems = problems_in(graph);
   for_each_node(graph, [&](const Node& node) { model.opsets.try_emplace(node.domain, 1); });
   return model;

@@ -143,7 +143,8 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   Program program{.forward = std::move(forward),
                   .tensors = state.tensors(),
                   .ties = state.ties(),
-                  .custom_functions = std::move(functions)};
+                  .custom_functions = std::move(functions),
+                  .metadata = model.metadata};
   program.has_quantized_weights = is_quantized && std::ranges::any_of(program.tensors, [](const StoredTensor& stored) {
                                     return stored.kind == StoredTensor::Kind::Buffer && stored.tensor.rank() > 1 &&
                                            !is_trainable(stored.tensor.dtype());
@@ -152,7 +153,8 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   if (has_classes) {
     Strings output_names;
     for (const Port& port : graph.ports()) output_names.push_back(port.name);
-    nest_modules(program, state.members(), emitter.facts(), names, output_names);
+    nest_modules(program, state.members(), emitter.facts(), names, output_names,
+                 options.describes_modules ? &graph : nullptr);
   } else {
     if (!options.flat) program.paths = member_paths(program, state.members(), emitter.facts());
     program.base = base_class(std::ranges::any_of(state.members(), &Member::is_fixed_table), false);

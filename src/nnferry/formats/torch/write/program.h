@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "nnferry/convert/options.h"
 #include "nnferry/formats/torch/write/emit/custom_calls.h"
 #include "nnferry/formats/torch/write/emit/state.h"
 #include "nnferry/formats/torch/write/python/statement.h"
@@ -24,6 +25,8 @@ struct Program {
   bool has_quantized_weights = false;
   /// Without `merges_statements`: the path that each attribute has in the nested classes.
   std::map<std::string, std::string> paths;
+  Metadata metadata;
+  std::optional<ModuleReport> modules;  ///< With `describes_modules`.
 };
 
 struct TranslateOptions {
@@ -33,6 +36,7 @@ struct TranslateOptions {
   /// One class and a statement for each node, with no idioms recovered.
   bool flat = false;
   bool dequantize = false;
+  bool describes_modules = false;
 };
 
 /// Runs the passes that the writer needs on `model`, and converts it. The result is of no use if anything is reported.

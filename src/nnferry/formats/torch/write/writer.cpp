@@ -62,6 +62,14 @@ class TorchWriter final : public Writer {
     Program program = pytorch::translate(model, diagnostics, translate_options(options));
     return {diagnostics.problems(), std::bind_front(write, std::move(program), model.files, std::cref(options))};
   }
+
+  [[nodiscard]] std::optional<ModuleReport> find_modules(Model& model, const Options& options) const override {
+    TranslateOptions wanted = translate_options(options);
+    wanted.flat = false;
+    wanted.describes_modules = true;
+    Diagnostics diagnostics;
+    return pytorch::translate(model, diagnostics, wanted).modules;
+  }
 };
 
 }  // namespace

@@ -146,8 +146,10 @@ class ClassWriter {
       if (!parameter.fallback) signatures_['.' + name].positional.push_back(parameter.name.text());
       if (parameter.fallback) signatures_['.' + name].options.emplace_back(parameter.name.text(), *parameter.fallback);
     }
-    for (std::size_t i = 0; i < family.instances.size(); ++i)
+    for (std::size_t i = 0; i < family.instances.size(); ++i) {
+      tree_->modules[family.instances[i].module->id].class_name = name;
       constructors_[family.instances[i].module->id] = py::name(name).call(constructor.arguments[i]);
+    }
     py::Block methods;
     init.body = std::move(draft.init);
     if (init.body.size() > 1 || !draft.module->items.empty()) methods.push_back(std::move(init));

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "nnferry/formats/torch/write/modules/classes.h"
+#include "nnferry/formats/torch/write/modules/outline.h"
 #include "nnferry/formats/torch/write/modules/tree.h"
 
 namespace nnferry::pytorch {
@@ -43,17 +44,21 @@ std::map<std::string, std::string> paths_of(const Tree& tree, const std::vector<
 }  // namespace
 
 void nest_modules(Program& program, const std::vector<Member>& members, const Facts& facts, const py::Names& names,
-                  const Strings& output_names) {
+                  const Strings& output_names, const Graph* described) {
   Tree tree(std::move(program.forward.body), arguments_of(program.forward), members, facts);
   plan(tree);
   const modules::Variables variables(tree, output_names);
+  std::optional<modules::Outline> outline;
+  if (described != nullptr) outline.emplace(tree, *described);
   write_bodies(tree);
+  if (outline) outline->note_outputs(tree);
   name_levels(tree);
   outline_calls(tree);
   roll_loops(tree);
   py::Names locals = py::Names::for_locals();
   for (const CustomFunction& function : program.custom_functions) locals.claim(function.alias);
   write_classes(tree, variables, locals, names, program);
+  if (outline) program.modules = outline->report(tree, program.tensors);
 
   const std::map<std::string, std::string> paths = paths_of(tree, members);
   const auto rename = [&](std::string& key) {

@@ -27,6 +27,7 @@ struct Module {
   std::size_t depth = 0;
   const Member* member = nullptr;    ///< Set for a layer or a tensor.
   std::string type;                  ///< The source's name for its class, if known.
+  std::string class_name;            ///< Ours, once its class is written.
   std::optional<std::size_t> index;  ///< Set if its parent holds it by a number.
   bool is_invented = false;          ///< Its name is ours, and gives way to the source's.
   bool is_list = false;              ///< It needs no class: it is a `ModuleList` or a `Sequential`.

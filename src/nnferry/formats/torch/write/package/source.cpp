@@ -117,9 +117,19 @@ std::string version_check(const Sources& sources) {
   return is_at_risk ? check("2.5", "attention and RMSNorm are missing or can give NaN") : "";
 }
 
-std::string print_init(const std::string& check) {
-  return fmt::format("{}{}from .model import Model, load, save\n\n{}__all__ = [\"Model\", \"load\", \"save\"]\n",
-                     header("a PyTorch model and its weights"), check.empty() ? "" : "import torch\n\n", check);
+/// What the source says of itself, such as the names of its classes. The last entry of a key counts.
+std::string print_metadata(const Metadata& metadata) {
+  if (metadata.empty()) return {};
+  std::string text = "METADATA = {\n";
+  for (const auto& [key, value] : std::map<std::string, std::string>(metadata.rbegin(), metadata.rend()))
+    text += fmt::format("    {}: {},\n", py::print(py::str(key)), py::print(py::str(value)));
+  return text + "}\n\n";
+}
+
+std::string print_init(const std::string& check, const Metadata& metadata) {
+  return fmt::format("{}{}from .model import Model, load, save\n\n{}{}__all__ = [{}\"Model\", \"load\", \"save\"]\n",
+                     header("a PyTorch model and its weights"), check.empty() ? "" : "import torch\n\n", check,
+                     print_metadata(metadata), metadata.empty() ? "" : "\"METADATA\", ");
 }
 
 /// The name of the module in the package that is a copy of `file`.
@@ -172,7 +182,7 @@ Sources print_sources(const Program& program, bool has_loader) {
                   py::print_imports([&](std::string_view name) { return globals.contains(name); }) +
                   import_custom(program, globals, sources) + "\n\n" + py::print(module);
   if (!has_loader) return sources;
-  sources.init = print_init(version_check(sources));
+  sources.init = print_init(version_check(sources), program.metadata);
   sources.storage = storage_source().front();
   return sources;
 }
