@@ -71,7 +71,7 @@ format: need-lint
 	$(VENV)/bin/ruff format --quiet
 
 bench: build need-bench env-paddle2 env-paddle3 env-paddle2_rival env-paddle3_rival
-	missed=0; for name in convert scaling large paddle readable structure quantized eager looping; do \
+	missed=0; for name in convert scaling large paddle readable structure quantized simplify eager looping; do \
 	  $(VENV)/bin/python bench/$$name.py $(CACHE)/bench/$$name || missed=1; done; exit $$missed
 
 example: build need-test

@@ -6,6 +6,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "nnferry/analysis/ranges.h"
 #include "nnferry/analysis/rearrange.h"
 
 namespace nnferry {
@@ -138,6 +139,28 @@ void keep_decoding(const Graph& graph, Nodes& kept) {
   kept.insert(decoding.begin(), decoding.end());
 }
 
+/// A large bias in one of the first convolutions takes an offset away, such as that of pixels from 0 to 255. Each
+/// rounding before that is one of the offset, and so is large beside what is left. This keeps all nodes up to there.
+void keep_offsets(const Graph& graph, Nodes& kept) {
+  constexpr int kDeepest = 4;
+  constexpr double kLargeBias = 32;
+  std::unordered_map<const Node*, int> depths;
+  for (const Node& node : graph.nodes()) {
+    int depth = 0;
+    for (const Value* input : node.inputs()) depth = std::max(depth, depths[source_of(input)]);
+    depths[&node] = depth + (is_layer(node) ? 1 : 0);
+  }
+  Nodes early;
+  const auto is_small = [](std::int64_t /*index*/, double each) { return std::abs(each) < kLargeBias; };
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    const Value* bias = node.is("Conv") && depths[&node] <= kDeepest ? node.input(2) : nullptr;
+    if (!early.contains(&node) && (bias == nullptr || !bias->constant || all_elements(*bias->constant, is_small)))
+      continue;
+    kept.insert(&node);
+    for (const Value* input : node.inputs()) early.insert(source_of(input));
+  }
+}
+
 }  // namespace
 
 std::unordered_set<const Node*> find_fragile_nodes(Graph& graph) {
@@ -148,6 +171,7 @@ std::unordered_set<const Node*> find_fragile_nodes(Graph& graph) {
   });
   for_each_graph(graph, [&](const Graph& each) { keep_exponentials(each, kept); });
   keep_decoding(graph, kept);
+  keep_offsets(graph, kept);
   return kept;
 }
 
