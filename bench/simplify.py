@@ -62,7 +62,10 @@ def run_time(path: Path) -> float:
         for each in session.get_inputs():
             dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(each.type[7:-1].upper()))
             feeds[each.name] = np.ones([size if isinstance(size, int) else 8 for size in each.shape], dtype)
-        return min(timeit.repeat(lambda: session.run(None, feeds), number=1, repeat=10))
+        times: list[float] = []
+        while len(times) < 50 and sum(times) < 0.2:
+            times.append(timeit.timeit(lambda: session.run(None, feeds), number=1))
+        return min(times)
     except Exception:  # noqa: BLE001 - Its exceptions have no base of their own.
         return np.nan
 

@@ -125,14 +125,24 @@ def require_frameworks(source: Outline, target: Target) -> None:
     require("Running these models", *modules, *(["torch", "safetensors"] if target.format == "torch" else []))
 
 
+def _starts_inside(request: Request, source: Outline) -> bool:
+    """For a Paddle or MXNet source: whether `--input` cuts it."""
+    if source.framework == "mxnet":
+        nodes = json.loads(Path(source.files[0]).read_text("utf-8-sig"))["nodes"]
+        own = {node["name"] for node in nodes if node["op"] == "null"}
+    else:
+        own = {each.name for each in declared_inputs(request)}
+    return bool(own) and not own.issuperset(each.name for each in source.inputs)
+
+
 def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
     fixed = {name: np.array(values, dtype).reshape(dims) for name, (dtype, dims, values) in source.constants.items()}
     file, outputs = Path(source.files[0]), source.outputs
     if source.framework != "onnx":
-        own = {each.name for each in declared_inputs(request)}
-        is_cut = bool(own) and not own.issuperset(each.name for each in source.inputs)
-        if is_cut and source.framework == "paddle":
-            raise Error("Paddle cannot start at an inner value, so there is nothing to compare the cut model with")
+        if _starts_inside(request, source):
+            raise Error(
+                f"{source.format} cannot start at an inner value, so the cut model has nothing to be compared with"
+            )
         if not (request.dequantize and source.steps):
             python = request.pythons.get(source.framework)
             return stack.enter_context(

@@ -196,11 +196,15 @@ class _Verification:
                 report.notes.append(
                     f"a fresh conversion {'agrees with' if is_right else 'also differs from'} the source"
                 )
-        source = self._trace_source(sample)
+        report.divergence = locate(
+            self._trace_source(sample), self._result, fresh, sample.feeds, wrong, self._half_types
+        )
+
+    def _overflows(self, sample: Sample) -> list[str]:
         if self._target.half_type == "float16" and not self._outline.half_type:
             with suppress(RunFailed):
-                report.notes += overflow.advise(source, self._result.trace(sample.feeds, lambda value: value))
-        report.divergence = locate(source, self._result, fresh, sample.feeds, wrong, self._half_types)
+                return overflow.advise(self._trace_source(sample), self._result, sample.feeds)
+        return []
 
     def _repeats_itself(self, sample: Sample) -> bool:
         """Threads may add in another order from run to run, but not by much."""
@@ -218,6 +222,9 @@ class _Verification:
             advice = "cut it before what is random with --output"
             raise NoVerdict(f"no verdict: the source does not repeat its own outputs; {advice}", report)
         evidence = Evidence(self._outline, self._probed, is_seeded=self._values is None)
+        report.notes += self._overflows(
+            next((s for run, s in zip(runs, samples, strict=True) if not run.same), samples[0])
+        )
         for run, sample in zip(runs, samples, strict=True):
             if not run.same:
                 self._explain(report, run, sample)
@@ -226,6 +233,7 @@ class _Verification:
         for sample in self._further_samples(samples, evidence) if self._values is None else ():
             if not (run := self._run(sample)).same:
                 runs.append(run)
+                report.notes = self._overflows(sample)
                 self._explain(report, run, sample)
                 return report
             evidence.add(run, sample)

@@ -56,6 +56,10 @@ def test_halves_of_other_formats_give_the_whole(folder, first, op, tmp_path):
     }
     for name, options in parts.items():
         nnferry.export(model, tmp_path / f"{name}.onnx", **options)
+    assert (
+        "cannot start at an inner value"
+        in run_command("convert", model, "-o", tmp_path / "p", "--input", spec, "--verify").stderr
+    )
     whole, front, back = (onnx.load(tmp_path / f"{name}.onnx") for name in parts)
     x = [floats(*map(int, first.split(":")[1].split(",")))]
     assert [each.name for each in back.graph.input] == [value["name"]]

@@ -33,7 +33,8 @@ def test_imports_are_no_newer_than_needed(op, imports, tmp_path):
 
 def test_resize_by_sizes_with_a_free_batch(tmp_path):
     model = parse(
-        """g (float[n, 1, 3, 3] x) => (y) <float[0] none = {}, int64[2] sides = {6, 6}, int64[1] a = {0}, int64[1] b = {2}> {
+        """g (float[n, 1, 3, 3] x) => (y)
+        <float[0] none = {}, int64[2] sides = {6, 6}, int64[1] a = {0}, int64[1] b = {2}> {
         shape = Shape(x) front = Slice(shape, a, b) sizes = Concat<axis=0>(front, sides)
         y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, none, none, sizes) }""",
         11,

@@ -54,8 +54,8 @@ def test_verify_names_what_overflows_and_the_option_keeps_it(tmp_path):
     with_weights(model, k=900 * floats(2, 2, 1, 1), small=1e-3 * floats(2, 2, 1, 1, seed=1))
     onnx.save(model, tmp_path / "in.onnx")
     command = ("convert", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--fp16", "--force", "--verify")
-    failed = run_command(*command)
-    options = re.findall(r"--keep-float32=\S+", failed.stdout)
-    assert (failed.returncode, options) == (1, ["--keep-float32=second", "--keep-float32=third"])
-    assert run_command(*command, *options).returncode == 0
+    options = re.findall(r"--keep-float32=\S+", run_command(*command).stdout)
+    assert options == ["--keep-float32=second", "--keep-float32=third"]
+    mended = run_command(*command, *options)
+    assert (mended.returncode, "--keep-float32" in mended.stdout) == (0, False)
     assert_fails(tmp_path, "did you mean 'second'", *command[1:], "--keep-float32", "secnd")

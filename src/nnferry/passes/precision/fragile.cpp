@@ -132,7 +132,11 @@ void keep_decoding(const Graph& graph, Nodes& kept) {
     if (!is_layer(node) && !reads(after_layer)) continue;
     after_layer.insert(&node);
     if (is_layer(node) || before_layer.contains(&node)) continue;
-    const auto is_table = [](const Value* input) { return input->constant && !input->is_weight; };
+    const auto is_table = [&](const Value* input) {
+      constexpr double kLeastStride = 4;
+      if (!input->constant || input->is_weight) return false;
+      return input->constant->size() > 1 || (node.is("Mul") && constant_number(input) >= kLeastStride);
+    };
     if (reads(decoding) || node.is("Exp") || (is_arithmetic(node) && std::ranges::any_of(node.inputs(), is_table)))
       decoding.insert(&node);
   }
