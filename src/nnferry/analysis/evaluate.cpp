@@ -101,6 +101,11 @@ std::optional<Tensor> compute(const Node& node, const Ints& dims) {
     for (Number index = 0; Number& result : results) result = operands[0].at(0) + (index++ * operands[2].at(0));
     return store(node.output()->type.dtype, dims, results);
   }
+  if (is_any(&node, {"ReduceMax", "ReduceMin"}) && results.size() == 1 && !operands[0].empty()) {
+    if (std::ranges::any_of(operands[0], [](Number each) { return std::isnan(each); })) return std::nullopt;
+    results[0] = node.is("ReduceMax") ? std::ranges::max(operands[0]) : std::ranges::min(operands[0]);
+    return store(node.output()->type.dtype, dims, results);
+  }
   if (results.empty() || !calculate(node, std::vector<Number>(operands.size(), 1))) return std::nullopt;
 
   std::vector<Ints> indices;

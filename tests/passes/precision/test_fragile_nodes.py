@@ -1,6 +1,8 @@
 """What `--fp16` keeps in float32 because of the weights, the operator, or the user."""
 
 import re
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -46,6 +48,21 @@ def test_layers_before_an_offset_is_taken_away(bias, expected, tmp_path):
     model = parse("g (float[1, 2, 4, 4] x) => (y) { a = Conv(x, k) b = Conv(a, k, bias) c = Conv(b, k) y = Relu(c) }")
     _, types = halved(with_weights(model, k=floats(2, 2, 1, 1), bias=np.float32([bias, 0.5])), tmp_path)
     assert [types[name] for name in "abc"] == [expected, expected, onnx.TensorProto.FLOAT16]
+
+
+def test_layers_after_an_operator_of_onnx_runtime_are_halved(tmp_path):
+    model = parse("""g (float[1, 2, 4, 4] x) => (y) {
+        a = com.microsoft.FusedConv<activation="Relu">(x, k) y = Conv(a, later) }""")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    result, _ = halved(with_weights(model, k=floats(2, 2, 1, 1), later=floats(2, 2, 1, 1, seed=1)), tmp_path)
+    assert [each.data_type for each in result.graph.initializer] == [onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16]
+
+
+def test_onnx_runtime_loads_a_transposed_input_of_a_layer(tmp_path):
+    model = parse("g (float[n, t, 8] x) => (y) { a = Relu(x) b = Transpose<perm=[1, 0, 2]>(a) y = MatMul(b, w) }")
+    halved(with_weights(model, w=floats(8, 8)), tmp_path)
+    script = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "out.onnx"], check=False).returncode == 0
 
 
 def test_verify_names_what_overflows_and_the_option_keeps_it(tmp_path):

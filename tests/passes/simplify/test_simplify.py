@@ -78,6 +78,7 @@ CASES = {
     "sizes": (13, TOKENS, f"{SIZES} z = Concat<axis=0>(u0, u1, i2, i3) y = Reshape(x, z)", "Reshape"),
     "flatten": (13, TOKENS, f"{SIZES} z = Concat<axis=0>(u0, i_1) y = Reshape(x, z)", "Flatten"),
     "picked_sizes": (13, TOKENS, f"{SIZES} z = Concat<axis=0>(u1, u0) y = Expand(one, z)", "Shape Gather Expand"),
+    "largest_constant": (13, MATRIX, "h = ReduceMax(row) y = Mul(x, h)", "Mul"),
     "slices": (13, TOKENS, "h = Slice(x, i1, i99, i1) g = Slice(h, i1, i3, i1) y = Slice(g, i0, i2, i2)", "Slice"),
     "slices_from_the_end": (13, TOKENS, "h = Slice(x, i0, i_1, i1) y = Slice(h, i_1, i99, i1)", "Slice Slice"),
     "halves": (13, TOKENS, "g = Slice(x, i3, i6, i2) h = Slice(x, i0, i3, i2) y = Sub(g, h)", "Split Sub"),

@@ -182,7 +182,11 @@ class Retargeter final : public Walk {
       if (const Function* function = function_of(node)) return type_call(node, *function);
       schema::check(node);
       if (node.is("Constant")) return type_by_twin(node, hoist_constant);
-      if (node.domain.empty() && opset::steps().next(node) != nullptr) return type_old_form(node, folds);
+      if (const opset::Step* step = opset::steps().next(node)) {
+        const bool is_retired = step->version == Node::kNewest && !schema::is_available(node.op, Node::kNewest);
+        if (node.domain.empty() ? is_retired : !schema::newest_opset(node.domain)) return type_retired(node);
+        if (node.domain.empty()) return type_old_form(node, folds);
+      }
       // Its opset lacks the operator, so nothing has checked the operands that shapes and folding rely on.
       if (schema::newest_opset(node.domain) && !definition_of(node)) return false;
       microsoft::infer(node);
@@ -222,6 +226,21 @@ class Retargeter final : public Walk {
     if (!folds || !std::ranges::all_of(node.outputs(), is_known)) return false;
     node.graph().erase(node);
     return true;
+  }
+
+  /// ONNX's inference knows only what stands for it.
+  bool type_retired(Node& node) {
+    return type_by_twin(node, [this](Node& twin) {
+      Graph& graph = twin.graph();
+      const Node* finished = nullptr;
+      while (Node* each = finished != nullptr ? finished->next() : graph.first()) {
+        if (opset::step_up(*each)) continue;
+        schema::check(*each);
+        microsoft::infer(*each);
+        infer(*each);
+        finished = each;
+      }
+    });
   }
 
   bool type_call(Node& node, const Function& function) {

@@ -27,6 +27,14 @@ bool is_arithmetic(const Node& node) { return is_any(&node, {"Add", "Sub", "Mul"
 
 const Node* source_of(const Value* value) { return value != nullptr ? value->producer() : nullptr; }
 
+/// Version 1.32 crashes while it fuses a Transpose of the first axis into a product with a weight in float16.
+bool crashes_onnx_runtime(const Node& node) {
+  if (!node.is("Transpose") || node.output() == nullptr || node.output()->type.rank() < 3) return false;
+  const auto is_linear = [](const Use& use) { return use.node->is("MatMul") && use.node->input(1)->constant; };
+  return permutation_of(node, *node.output()->type.rank()).front() != 0 &&
+         std::ranges::any_of(node.output()->uses(), is_linear);
+}
+
 /// The root of the mean square of a float32 tensor, from pieces that are spread over it.
 double typical_size(const Tensor& tensor) {
   constexpr std::int64_t kPieces = 16;
@@ -171,7 +179,7 @@ std::unordered_set<const Node*> find_fragile_nodes(Graph& graph) {
   Nodes kept;
   Magnitudes magnitudes;
   for_each_node(graph, [&](const Node& node) {
-    if (magnitudes.see(node) || is_norm(node)) kept.insert(&node);
+    if (magnitudes.see(node) || is_norm(node) || crashes_onnx_runtime(node)) kept.insert(&node);
   });
   for_each_graph(graph, [&](const Graph& each) { keep_exponentials(each, kept); });
   keep_decoding(graph, kept);
