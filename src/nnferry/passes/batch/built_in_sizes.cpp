@@ -26,7 +26,9 @@ std::vector<FreedAxis> freed_axes(const std::vector<InputSpec>& specs, Model sou
     const Shape& given = specs[i].shape;
     const auto value = std::ranges::find(source.graph->values(), specs[i].name, &Value::name);
     if (value == source.graph->values().end() || value->type.rank() != std::ssize(given)) continue;
-    for (std::size_t axis = 0; axis < given.size(); ++axis) {
+    // Scripts for Paddle's and MXNet's own exporters free every axis, the channels too.
+    const std::size_t count = source.source_operators.empty() ? given.size() : std::min<std::size_t>(given.size(), 1);
+    for (std::size_t axis = 0; axis < count; ++axis) {
       const std::int64_t size = (*value->type.shape)[axis].value().value_or(0);
       if (!given[axis].is_static() && size > 0 && size < limits::kAxis)
         freed.push_back({i, axis, given[axis].name(), size});
