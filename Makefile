@@ -8,6 +8,7 @@ FUZZ_SECONDS ?= 900
 VENV := $(CACHE)/venv
 export PATH := $(CURDIR)/build:$(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
+export NNFERRY_PLATFORMS := $(CACHE)/platforms
 CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
@@ -43,6 +44,12 @@ test-pretrained: build need-test
 
 wheel: need-wheel
 	tools/build-wheel dist
+
+cross-%: need-build
+	tools/prepare-platform $*
+	@test -f build-$*/build.ninja || \
+	  $(CONFIGURE) -B build-$* --toolchain cmake/toolchains/$*.cmake -DNNFERRY_TESTS=ON -DNNFERRY_WERROR=ON
+	$(VENV)/bin/cmake --build build-$* -j $(JOBS)
 
 test-install: build need-wheel
 	tests/install/run

@@ -29,6 +29,10 @@ block()
   file(CONFIGURE OUTPUT "${onnx_root}/onnx/common/version.h" CONTENT "${template}" @ONLY)
 endblock()
 
+if(MINGW AND CMAKE_CROSSCOMPILING) # Its header's name is in lower case.
+  file(CONFIGURE OUTPUT "${onnx_root}/Windows.h" CONTENT "#include <windows.h>\n")
+endif()
+
 # The lookup tables of DequantizePacked come only as Python. This makes C++ initializers of them.
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c [[
@@ -57,4 +61,7 @@ target_include_directories(nnferry_onnx SYSTEM PUBLIC "$<BUILD_INTERFACE:${onnx_
 target_compile_definitions(nnferry_onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=onnx ONNX_USE_LITE_PROTO=1 __ONNX_NO_DOC_STRINGS)
 # Nearly all of it is schema tables that run once: more optimisation only lengthens the build.
 target_compile_options(nnferry_onnx PRIVATE -O1 -g0 -w)
+if(MINGW) # The C library that it links lacks this function.
+  set_source_files_properties("${onnx_root}/onnx/defs/parser.cc" PROPERTIES COMPILE_OPTIONS "-D_strtof_l(a,b,c)=strtof(a,b)")
+endif()
 target_link_libraries(nnferry_onnx PUBLIC protobuf::libprotobuf-lite)

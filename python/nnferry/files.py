@@ -34,19 +34,20 @@ def constant_specs(constants: Constants) -> list[str]:
     ]
 
 
-def _options(
-    to: Target | None,
-    weights: str | PathLike[str] | None,
-    inputs: Inputs,
-    outputs: Iterable[str],
-    renamed_ops: Mapping[str, str] | None,
-    constants: Constants,
+def source_options(
+    weights: str | PathLike[str] | None = None,
+    inputs: Inputs = (),
+    outputs: Iterable[str] = (),
+    constants: Constants = (),
+    lengths: bool = False,
+    signature: str | None = None,
+    channels_first: bool = False,
 ) -> _native.Options:
+    """The options that decide what the model takes and gives."""
     options = _native.Options()
-    if to is not None:
-        options.set_target(to)
     options.weights, options.inputs, options.outputs = weights, _input_specs(inputs), as_list(outputs)
-    options.renamed_ops, options.constants = dict(renamed_ops or {}), constant_specs(constants)
+    options.constants = constant_specs(constants)
+    options.lengths, options.signature, options.channels_first = lengths, signature or "", channels_first
     return options
 
 
@@ -61,6 +62,9 @@ def export(
     custom_ops: CustomOps | None = None,
     renamed_ops: Mapping[str, str] | None = None,
     constants: Constants = (),
+    lengths: bool = False,
+    signature: str | None = None,
+    channels_first: bool = False,
     dequantize: bool = False,
     dynamic_batch: bool = False,
     flat: bool = False,
@@ -83,6 +87,9 @@ def export(
         custom_ops: Functions that the generated code calls for operators: `{"domain::Name": "file.py:function"}`.
         renamed_ops: Custom Paddle operators, and the custom ONNX ones that stand for them: `{"op": "domain::Name"}`.
         constants: Makes inputs constants, as `--set` does: `{"sr": 16000}` or `["sr=16000"]`.
+        lengths: For Paddle: take batches of sequences, with their lengths as inputs.
+        signature: For TFLite: the one to convert, if there are several.
+        channels_first: For TFLite: take and give images with their channels first.
         dequantize: Give the float model of a quantized one.
         dynamic_batch: Free a batch size that the export froze.
         flat: For PyTorch: write one class that follows the graph node by node.
@@ -99,8 +106,10 @@ def export(
         Refusal: The model has no exact form in the target.
         Error: The input is bad, or the output cannot be written. In both cases `out` is as it was.
     """
-    options = _options(to, weights, inputs, outputs, renamed_ops, constants)
-    options.dequantize = dequantize
+    options = source_options(weights, inputs, outputs, constants, lengths, signature, channels_first)
+    if to is not None:
+        options.set_target(to)
+    options.renamed_ops, options.dequantize = dict(renamed_ops or {}), dequantize
     options.dynamic_batch, options.flat, options.force = dynamic_batch, flat, force
     options.custom_ops = [each.spec(operator, each.reference()) for operator, each in describe(custom_ops).items()]
     options.onnx = _native.OnnxOptions(opset, inline, simplify, fp16, allow_lossy_casts, external_data)
@@ -118,6 +127,9 @@ def inspect(
     custom_ops: CustomOps | None = None,
     renamed_ops: Mapping[str, str] | None = None,
     constants: Constants = (),
+    lengths: bool = False,
+    signature: str | None = None,
+    channels_first: bool = False,
     dequantize: bool = False,
     dynamic_batch: bool = False,
     flat: bool = False,
@@ -132,8 +144,10 @@ def inspect(
     tree: bool = False,
 ) -> dict[str, Any]:
     """Describes a model and lists all that the target would refuse, as `nnferry inspect --json` does."""
-    options = _options(to, weights, inputs, outputs, renamed_ops, constants)
-    options.dequantize = dequantize
+    options = source_options(weights, inputs, outputs, constants, lengths, signature, channels_first)
+    if to is not None:
+        options.set_target(to)
+    options.renamed_ops, options.dequantize = dict(renamed_ops or {}), dequantize
     options.dynamic_batch, options.flat = dynamic_batch, flat
     # Nothing is written, so it does not matter whether a function could be imported.
     options.custom_ops = [

@@ -2,6 +2,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -49,6 +50,10 @@ void add_options(nb::module_& module) {
       .def_rw("flat", &Options::flat)
       .def_rw("dequantize", &Options::dequantize)
       .def_rw("constants", &Options::constants)
+      .def_rw("lengths", &Options::lengths)
+      .def_rw("signature", &Options::signature)
+      .def_rw("channels_first", &Options::channels_first)
+      .def_rw("output_names", &Options::output_names)
       .def_rw("lists_nodes", &Options::lists_nodes)
       .def_rw("lists_modules", &Options::lists_modules)
       .def_rw("onnx", &Options::onnx)

@@ -38,15 +38,14 @@ nb::dict describe(const verify::Input& input) {
 }
 
 /// The fields of `nnferry.verify.outline.Outline`.
-nb::dict outline_file(const Path& source, const std::optional<Path>& weights, const Strings& inputs,
-                      const Strings& outputs, const Strings& settings) {
-  ReadOptions options{.weights = weights, .outputs = outputs, .guesses_ranks = true};
-  for (const std::string& text : inputs) options.inputs.push_back(InputSpec::parse(text));
+nb::dict outline_file(const Path& source, const Options& given) {
+  ReadOptions options = read_options(given);
+  options.guesses_ranks = true;
   const Source found = find_source(source);
   Model model = found.read(options);
-  if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.native())), model.problems);
+  if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.string())), model.problems);
   nb::dict constants;
-  for (const Value* each : set_inputs(*model.graph, settings)) {
+  for (const Value* each : set_inputs(*model.graph, given.constants)) {
     const Tensor& tensor = *each->constant;
     constants[text_of(each->name)] =
         nb::make_tuple(name_of(tensor.dtype()), tensor.dims(),
@@ -74,7 +73,9 @@ nb::dict outline_file(const Path& source, const std::optional<Path>& weights, co
 nb::object find_result(const Path& path) {
   for (const Format& format : formats()) {
     const Paths files = format.writer != nullptr ? format.writer->find_result(path) : Paths();
-    if (!files.empty()) return nb::make_tuple(format.name, texts_of({files.begin(), files.end()}));
+    Strings names;
+    for (const Path& file : files) names.push_back(file.string());
+    if (!files.empty()) return nb::make_tuple(format.name, texts_of(names));
   }
   return nb::none();
 }
@@ -91,6 +92,9 @@ nb::object recorded_options(const Path& package) {
   fields["flat"] = record->options.flat;
   fields["dequantize"] = record->options.dequantize;
   fields["constants"] = texts_of(record->options.constants);
+  fields["lengths"] = record->options.lengths;
+  fields["signature"] = text_of(record->options.signature);
+  fields["channels_first"] = record->options.channels_first;
   return fields;
 }
 
@@ -101,7 +105,7 @@ void add_verify(nb::module_& module) {
   verify.def("input_name", [](const std::string& spec) { return text_of(InputSpec::parse(spec).name); });
   verify.def("find_result", find_result);
   verify.def("recorded_options", recorded_options);
-  verify.def("outline", outline_file, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  verify.def("outline", outline_file);
 }
 
 }  // namespace nnferry::bindings

@@ -1,5 +1,5 @@
 #include <CLI/CLI.hpp>
-#include <csignal>
+#include <algorithm>
 #include <cstdio>
 #include <new>
 
@@ -8,6 +8,7 @@
 #include "nnferry/api/formats.h"
 #include "nnferry/api/nnferry.h"
 #include "nnferry/formats/torch/write/emit/custom_op.h"
+#include "nnferry/io/platform/process.h"
 #include "nnferry/passes/normalize/interface.h"
 
 namespace nnferry::cli {
@@ -15,18 +16,6 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
-
-volatile std::sig_atomic_t pending_signal = 0;
-
-/// Once output is being written, the first interruption only asks for a stop, so that it is cleared away.
-void defer_signals() {
-  struct sigaction action{};
-  action.sa_handler = [](int signal) { pending_signal = signal; };
-  action.sa_flags = SA_RESETHAND;
-  for (const int signal : {SIGINT, SIGTERM}) ::sigaction(signal, &action, nullptr);
-  // Under nohup, a hang-up stays ignored.
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) ::sigaction(SIGHUP, &action, nullptr);
-}
 
 void add_model_options(CLI::App& command, std::string& source, Options& options) {
   command.add_option("SRC", source, "The model: a file, or a folder that holds one")->required()->type_name("");
@@ -68,6 +57,11 @@ void add_model_options(CLI::App& command, std::string& source, Options& options)
   command.add_option("--set", options.constants, "Make an input a constant, like use_cache_branch=true")
       ->allow_extra_args(false)
       ->type_name("NAME=VALUE");
+  command.add_flag("--lengths", options.lengths, "For Paddle: take batches of sequences, with their lengths as inputs");
+  command.add_option("--signature", options.signature, "For TFLite: the one to convert, if there are several")
+      ->type_name("NAME");
+  command.add_flag("--channels-first", options.channels_first,
+                   "For TFLite: take and give images with their channels first");
   command.add_flag("--dequantize", options.dequantize, "Give the float model of a quantized one");
   command.add_flag("--dynamic-batch", options.dynamic_batch, "Free a batch size that the export froze");
   command.add_flag("--flat", options.flat, "For PyTorch: one class that follows the graph node by node");
@@ -87,7 +81,7 @@ void add_onnx_options(CLI::App& command, OnnxOptions& options) {
   group.add_flag("--external-data", options.external_data, "Put the weights in OUT.data, even below 2 GB");
 }
 
-int run(int argc, char** argv) {
+int run(std::vector<std::string> arguments) {
   CLI::App app("Converts trained neural networks: exactly, or not at all.", "nnferry");
   app.set_version_flag("--version", "nnferry " + std::string(version()));
   app.require_subcommand(1);
@@ -127,8 +121,9 @@ int run(int argc, char** argv) {
   add_cases_sweep_commands(cases);
   add_paddle2onnx_command(app);
 
+  std::ranges::reverse(arguments);
   try {
-    app.parse(argc, argv);
+    app.parse(arguments);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   } catch (const WrongUsage& error) {
@@ -152,8 +147,9 @@ void run_convert(const std::string& source, const std::string& out, Options opti
   };
   bool is_writing = false;
   options.on_progress = [&](const Progress& progress) {
-    if (pending_signal != 0) fail("interrupted");
-    if (progress.stage == "writing" && !std::exchange(is_writing, true)) defer_signals();
+    if (platform::is_interrupted()) fail("interrupted");
+    // Once output is being written, an interruption only asks for a stop, so that it is cleared away.
+    if (progress.stage == "writing" && !std::exchange(is_writing, true)) platform::defer_interruptions();
     line->update(progress);
   };
   convert(source, out, options);
@@ -162,13 +158,12 @@ void run_convert(const std::string& source, const std::string& out, Options opti
 }  // namespace nnferry::cli
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file size is an error that we can clean up after.
   try {
-    return nnferry::cli::run(argc, argv);
+    return nnferry::cli::run(nnferry::platform::start_command(argc, argv));
   } catch (const std::bad_alloc&) {
     std::fputs("error: out of memory\n", stderr);
   } catch (const std::exception& error) {
-    if (nnferry::cli::pending_signal != 0) std::raise(nnferry::cli::pending_signal);
+    if (nnferry::platform::is_interrupted()) nnferry::platform::end_as_interrupted();
     std::fprintf(stderr, "error: %s\n", error.what());
   }
   return nnferry::cli::kFailed;

@@ -15,10 +15,10 @@ using Arguments = std::vector<std::string>;
 using Json = nlohmann::ordered_json;
 
 struct Flags {
-  fs::path folder;
+  std::string folder;
   std::string program;
   std::string weights;
-  fs::path out;
+  std::string out;
   int opset = 9;
   bool raises_opset = true;
   bool fp16 = false;
@@ -40,29 +40,33 @@ void declare(CLI::App& app, Flags& flags) {
   app.add_option("-s,--save_file", flags.out, "The ONNX file to write or replace")->required();
   app.add_option("--opset_version", flags.opset, "Also -ov. From 7 up; the default is 9");
   app.add_option("--enable_auto_update_opset", flags.raises_opset, "Take the next opset that works; True by default");
-  app.add_option("--input_shape_dict", flags.shapes, "Like \"{'x': [-1, 3, 48, -1]}\", where -1 is a free size");
+  app.add_option("--input_shape_dict", flags.shapes,
+                 "Also -isd. Like \"{'x': [-1, 3, 48, -1]}\", where -1 is a free size");
   app.add_option("--export_fp16_model", flags.fp16, "Store and compute in float16");
   app.add_option("--custom_ops", flags.custom_ops, "Like \"{'paddle_op': 'onnx_op'}\"");
+  app.add_option("--output_names", flags.output_names, "Also -on. Like \"['boxes']\" or \"{'old': 'new'}\"");
+  app.add_option("-d,--deploy_backend", flags.backend, "Refused where it would change the model")
+      ->transform(CLI::IsMember({"onnxruntime", "tensorrt", "rknn", "others"}, CLI::ignore_case));
   CLI::App& idle = *app.add_option_group("Without effect, since the result is always folded and checked");
   for (const char* name : {"--enable_onnx_checker", "--enable_dev_version", "--enable_verbose"})
     idle.add_option_function<bool>(name, [](bool /*value*/) {});
   idle.add_option("--optimize_tool")->check(CLI::IsMember({"polygraphy", "onnxoptimizer", "None"}));
   CLI::App& limited = *app.add_option_group("Only with their defaults");
-  limited.add_option("-d,--deploy_backend", flags.backend);
   limited.add_option("--save_calibration_file", flags.calibration_file);
   limited.add_option("--external_filename", flags.external_file);
-  limited.add_option("--output_names", flags.output_names);
   limited.add_option("--enable_paddle_fallback", flags.falls_back);
   limited.add_option("--enable_dist_prim_all", flags.decomposes);
 }
 
-/// Python's argparse takes short flags of two letters, and any unambiguous start of a long flag.
+/// Python's argparse takes short flags of several letters, and any unambiguous start of a long flag.
 std::string spelled_out(const std::string& argument, const CLI::App& app) {
   const std::string name = argument.substr(0, argument.find('='));
   const std::string value = argument.substr(name.size());
   if (name == "-mf") return "--model_filename" + value;
   if (name == "-pf") return "--params_filename" + value;
   if (name == "-ov") return "--opset_version" + value;
+  if (name == "-isd") return "--input_shape_dict" + value;
+  if (name == "-on") return "--output_names" + value;
   std::vector<const CLI::App*> groups = app.get_subcommands({});
   groups.push_back(&app);
   Arguments matches;
@@ -77,8 +81,8 @@ std::string spelled_out(const std::string& argument, const CLI::App& app) {
   return matches.size() == 1 ? matches.front() + value : argument;
 }
 
-/// A dict in Python's syntax, of strings, numbers, lists and tuples.
-Json parse_dict(std::string_view flag, std::string_view text) {
+/// Python's syntax for strings, numbers, lists, tuples and dicts. Nothing counts as an empty dict.
+Json parse_literal(std::string_view text) {
   if (text.empty() || text == "None") return Json::object();
   std::string json;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -96,7 +100,11 @@ Json parse_dict(std::string_view flag, std::string_view text) {
     }
   }
   const auto is_shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) { return depth < 4; };
-  Json dict = Json::parse(json, is_shallow, false);
+  return Json::parse(json, is_shallow, false);
+}
+
+Json parse_dict(std::string_view flag, std::string_view text) {
+  Json dict = parse_literal(text);
   if (!dict.is_object()) throw WrongUsage(fmt::format("{} takes a Python dict, not {}", flag, printable(text)));
   return dict;
 }
@@ -119,23 +127,31 @@ void refuse_unhonoured(const Flags& flags) {
   const auto refuse_if = [](bool is_asked, std::string_view flag, std::string_view reason) {
     if (is_asked) fail("{} cannot be honoured: {}", flag, reason);
   };
-  refuse_if(flags.backend != "onnxruntime", "--deploy_backend",
-            "nnferry writes standard ONNX, with QDQ for quantized models, and no backend's plugins; leave it out");
   refuse_if(!flags.calibration_file.empty() && flags.calibration_file != "calibration.cache", "--save_calibration_file",
             "the scales are in the model's QuantizeLinear and DequantizeLinear nodes");
   refuse_if(!flags.external_file.empty() && flags.external_file != "external_data" &&
-                flags.external_file != flags.out.filename().native() + ".data",
+                flags.external_file != fs::path(flags.out).filename().string() + ".data",
             "--external_filename", "weights above 2 GB go to the saved file's name with .data added");
-  refuse_if(!flags.output_names.empty() && flags.output_names != "None", "--output_names",
-            "outputs keep their names; to choose other values, use `nnferry convert --output`");
   refuse_if(flags.falls_back, "--enable_paddle_fallback", "nnferry does not run Paddle; see --custom_ops");
   refuse_if(flags.decomposes, "--enable_dist_prim_all", "nnferry does not run Paddle, and converts whole operators");
+}
+
+/// paddle2onnx's backends differ in how they spell quantization, and TensorRT's also has a plugin for suppression.
+void refuse_backend(const std::string& backend, const fs::path& source, const Options& options) {
+  if (backend == "onnxruntime") return;
+  for (const auto& [op, count] : inspect(source, options).operators) {
+    if (op.find("quantize") != std::string::npos || (backend == "tensorrt" && op.starts_with("multiclass_nms")))
+      fail(
+          "--deploy_backend cannot be honoured for {}: nnferry writes standard ONNX, with QDQ for quantized models; "
+          "leave it out",
+          printable(op));
+  }
 }
 
 void convert_with(const Flags& flags) {
   refuse_unhonoured(flags);
   Options options{.to = Target::Onnx, .inputs = input_specs(flags.shapes), .force = true};
-  if (!flags.weights.empty() && flags.weights != "None") options.weights = flags.folder / flags.weights;
+  if (!flags.weights.empty() && flags.weights != "None") options.weights = fs::path(flags.folder) / flags.weights;
   options.onnx.opset = flags.opset;
   options.onnx.raise_opset = flags.raises_opset;
   options.onnx.fp16 = flags.fp16;
@@ -144,7 +160,15 @@ void convert_with(const Flags& flags) {
     if (!target.is_string()) throw WrongUsage(fmt::format("--custom_ops needs a name for '{}'", printable(name)));
     options.renamed_ops[name] = target.get<std::string>().empty() ? name : target.get<std::string>();
   }
-  run_convert(flags.program.empty() ? flags.folder : flags.folder / flags.program, flags.out, options);
+  const Json names = parse_literal(flags.output_names);
+  if (!names.is_structured()) throw WrongUsage("--output_names takes a Python list or dict");
+  for (const auto& [old, name] : names.items()) {
+    if (!name.is_string()) throw WrongUsage("--output_names takes names");
+    options.output_names.emplace_back(names.is_object() ? old : "", name.get<std::string>());
+  }
+  const fs::path source = flags.program.empty() ? fs::path(flags.folder) : fs::path(flags.folder) / flags.program;
+  refuse_backend(flags.backend, source, options);
+  run_convert(source.string(), flags.out, options);
 }
 
 void run(Arguments arguments) {

@@ -1,15 +1,15 @@
 #include "cli/progress_line.h"
 
-#include <unistd.h>
-
 #include <chrono>
 #include <condition_variable>
 #include <cstdio>
 
+#include "nnferry/io/platform/process.h"
+
 namespace nnferry::cli {
 
 ProgressLine::ProgressLine() {
-  if (::isatty(STDERR_FILENO) != 0) drawer_ = std::jthread([this](const std::stop_token& stop) { draw_until(stop); });
+  if (platform::has_terminal()) drawer_ = std::jthread([this](const std::stop_token& stop) { draw_until(stop); });
 }
 
 void ProgressLine::update(const Progress& progress) {

@@ -1,25 +1,14 @@
 #include "cli/python.h"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdio>
-#include <cstdlib>
-#include <filesystem>
-#include <system_error>
-
 #include "nnferry/graph/error.h"
+#include "nnferry/io/platform/process.h"
 
 namespace nnferry::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-fs::path own_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
-
 std::vector<std::string> interpreters() {
-  if (const char* named = std::getenv("NNFERRY_PYTHON"); named != nullptr && *named != '\0') return {named};
-  return {own_folder() / "python3", own_folder() / "python", "python3", "python"};
+  if (std::string named = platform::environment_variable("NNFERRY_PYTHON"); !named.empty()) return {std::move(named)};
+  return platform::python_candidates(platform::own_executable().parent_path());
 }
 
 }  // namespace
@@ -31,16 +20,13 @@ void become_python(const std::string& module, const std::vector<std::string>& ar
       module);
   std::vector<std::string> words{"", "-c", start};
   words.insert(words.end(), arguments.begin(), arguments.end());
-  std::fflush(nullptr);
+  std::error_code error;
   for (const std::string& python : interpreters()) {
     words.front() = python;
-    std::vector<char*> pointers;
-    for (std::string& word : words) pointers.push_back(word.data());
-    pointers.push_back(nullptr);
-    ::execvp(python.c_str(), pointers.data());
+    error = platform::become(words);
   }
   fail("cannot start {}: {}. This command runs frameworks in Python; name an interpreter in NNFERRY_PYTHON",
-       printable(words.front()), std::generic_category().message(errno));
+       printable(words.front()), error.message());
 }
 
 }  // namespace nnferry::cli

@@ -38,15 +38,19 @@ void add_verify_command(CLI::App& app) {
   add("--seed", "N", "Of the seeded inputs")->check(CLI::NonNegativeNumber);
   add("--paddle-python", "PYTHON", "The interpreter that has Paddle; default $NNFERRY_PADDLE_PYTHON");
   add("--mxnet-python", "PYTHON", "The interpreter that has MXNet; default $NNFERRY_MXNET_PYTHON");
-  const auto* dynamic_batch = command->add_flag("--dynamic-batch")->description("The batch size was freed");
-  const auto* dequantize = command->add_flag("--dequantize")->description("The rounding was taken out");
+  add("--signature", "NAME", "The TFLite signature that was converted");
+  const std::array flags{command->add_flag("--dynamic-batch")->description("The batch size was freed"),
+                         command->add_flag("--dequantize")->description("The rounding was taken out"),
+                         command->add_flag("--lengths")->description("The sequences' lengths were made inputs"),
+                         command->add_flag("--channels-first")->description("The images' channels were put first")};
   command->callback([=] {
     Strings words;
     for (const CLI::Option* option : options) {
       for (const std::string& value : option->results()) words.push_back(word_for(option->get_name(), value));
     }
-    if (dequantize->count() > 0) words.emplace_back("--dequantize");
-    if (dynamic_batch->count() > 0) words.emplace_back("--dynamic-batch");
+    for (const CLI::Option* flag : flags) {
+      if (flag->count() > 0) words.push_back(flag->get_name());
+    }
     start(source->results().front(), out->results().front(), std::move(words));
   });
 }
@@ -55,10 +59,13 @@ void verify_conversion(const std::string& source, const std::string& out, const 
   Strings words;
   for (const std::string& spec : options.inputs) words.push_back(word_for("--input", spec));
   for (const std::string& name : options.outputs) words.push_back(word_for("--output", name));
-  if (options.weights) words.push_back(word_for("--weights", *options.weights));
+  if (options.weights) words.push_back(word_for("--weights", options.weights->string()));
   for (const std::string& setting : options.constants) words.push_back(word_for("--set", setting));
   if (options.dequantize) words.emplace_back("--dequantize");
   if (options.dynamic_batch) words.emplace_back("--dynamic-batch");
+  if (options.lengths) words.emplace_back("--lengths");
+  if (options.channels_first) words.emplace_back("--channels-first");
+  if (!options.signature.empty()) words.push_back(word_for("--signature", options.signature));
   // A package and a checkpoint can share one name.
   start(source, options.to ? format_of(*options.to).writer->files_of(out).front().string() : out, std::move(words));
 }

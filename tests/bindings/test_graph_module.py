@@ -301,3 +301,13 @@ def test_time_is_linear():
 
     seconds(1)
     assert seconds(1600) < 30 * seconds(200)
+
+
+def test_inputs_by_their_names_in_the_model():
+    model = parse('g (float[2] "input.1", float[2] b) => (y) { y = Sub ("input.1", b) }')
+    module = nnferry.convert(model)
+    a, b = torch.tensor([5.0, 7.0]), torch.tensor([1.0, 2.0])
+    for each in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert each.input_names == ["input.1", "b"]
+        for result in (each(**{"b": b, "input.1": a}), each(a, b=b), each(input_2=b, input_1=a)):
+            assert result.tolist() == [4, 5]

@@ -101,10 +101,10 @@ def test_custom_ops(tmp_path):
 @pytest.mark.parametrize(
     ("flag", "value", "status"),
     [
-        ("--deploy_backend", "tensorrt", 1),
+        ("--deploy_backend", "coreml", 2),
         ("--save_calibration_file", "scales.cache", 1),
         ("--external_filename", "weights.bin", 1),
-        ("--output_names", "{'a': 'b'}", 1),
+        ("--output_names", "3", 2),
         ("--enable_paddle_fallback", "True", 1),
         ("--enable_dist_prim_all", "True", 1),
         ("--input_shape_dict", "[1, 2]", 2),
@@ -155,7 +155,7 @@ def test_export_raises_the_opset():
     ("name", "value", "error"),
     [
         ("dist_prim_all", True, nnferry.Error),
-        ("deploy_backend", "rknn", nnferry.Error),
+        ("deploy_backend", "coreml", nnferry.Error),
         ("calibration_file", "scales.cache", nnferry.Error),
         ("external_file", "weights.bin", nnferry.Error),
         ("no_such_argument", 1, TypeError),
@@ -164,3 +164,43 @@ def test_export_raises_the_opset():
 def test_an_argument_is_refused_by_name(name, value, error):
     with pytest.raises(error, match=name):
         nnferry.paddle2onnx.export(LEGACY.path(), **{name: value})
+
+
+def names_of(model):
+    return [each.name for each in model.graph.output]
+
+
+@pytest.mark.parametrize("names", ["['boxes']", "{'save_infer_model/scale_0.tmp_0': 'boxes'}"])
+def test_shapes_and_names_by_their_short_flags(names, tmp_path):
+    result = command(LEGACY, tmp_path / "model.onnx", "-isd", "{'x': [2, 3, 8, 8]}", "-on", names, "-d", "RKNN")
+    assert result.returncode == 0, result.stderr
+    model = assert_converted(LEGACY, tmp_path / "model.onnx", 9)
+    assert (sizes_of(model.graph.input[0]), names_of(model)) == ([2, 3, 8, 8], ["boxes"])
+
+
+@pytest.mark.parametrize(("names", "words"), [("['a', 'b']", "but 2 names"), ("{'a': 'b'}", "no output 'a'")])
+def test_names_that_do_not_fit(names, words, tmp_path):
+    assert words in command(LEGACY, tmp_path / "model.onnx", "-on", names).stderr
+
+
+def test_the_functions_of_the_command_module(tmp_path):
+    from nnferry.paddle2onnx.command import c_paddle_to_onnx, program2onnx
+
+    files = str(LEGACY.path()), str(LEGACY.path().with_suffix(".pdiparams"))
+    made = c_paddle_to_onnx(model_file=files[0], params_file=files[1], opset_version=11, enable_onnx_checker=True)
+    assert_converted(LEGACY, made, 11)
+    for backend in ("ONNXRuntime", "tensorrt"):
+        assert c_paddle_to_onnx(*files, None, 11, True, True, True, True, True, backend, "", "") == made
+    program2onnx(LEGACY.path().parent, tmp_path / "m.onnx", input_shape_dict={"x": [-1, 3, 8, -1]}, output_names=["y"])
+    model = assert_converted(LEGACY, tmp_path / "m.onnx", 9)
+    assert (sizes_of(model.graph.input[0]), names_of(model)) == ([None, 3, 8, None], ["y"])
+
+
+ROUNDED = Row("op('fake_quantize_dequantize_abs_max', dict(X=x), 'Out _OutScale')", IMAGE)
+
+
+@pytest.mark.parametrize("case", cases([ROUNDED]))
+def test_a_backend_is_refused_where_it_would_matter(case, tmp_path):
+    assert "--deploy_backend cannot be honoured" in command(case, tmp_path / "model.onnx", "-d", "rknn").stderr
+    with pytest.raises(nnferry.Error, match="deploy_backend"):
+        nnferry.paddle2onnx.export(case.path(), deploy_backend="TensorRT")

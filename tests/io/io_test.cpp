@@ -51,7 +51,7 @@ TEST_F(Io, AFailedReplacementPutsTheOldFilesBack) {
   write_file(staging.folder() / "missing/graph", {owned_bytes("new")});
   write_file(staging.folder() / "weights", {owned_bytes("new")});
   const auto plan = [] { return Staging::Plan{{"missing/graph", "weights"}}; };
-  EXPECT_THROW(staging.publish_files(path(""), plan), fs::filesystem_error);
+  EXPECT_THROW(staging.publish_files(path(""), plan), Error);
   EXPECT_EQ(file_bytes(path("weights"))->read_all(), "old");
 }
 

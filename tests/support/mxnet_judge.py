@@ -102,10 +102,12 @@ def judge(rows):
                 (row.folder / "job.json").write_text(json.dumps(job))
                 for i, feed in enumerate(row.feeds):
                     np.savez(row.folder / f"feed{i}.npz", **feed)
-            if pending:
+            while pending:
                 folders = "".join(f"{row.folder}\n" for row in pending)
                 command = [python_of("mxnet"), WORKER]
-                subprocess.run(command, input=folders, text=True, env=mxnet_environment(plain), check=True)
+                subprocess.run(command, input=folders, text=True, env=mxnet_environment(plain), check=False)
+                # The first that is left made MXNet crash.
+                pending = [row for row in pending if not (row.is_answered() or (row.folder / "error.txt").exists())][1:]
 
 
 def input_specs(names, values, form):

@@ -534,6 +534,23 @@ DETECTION = [
         forms=BARE,
     ),
     Row("[C.box_iou(x, y), C.box_iou(x, y, format='center')]", [boxes(2, 3), boxes(5, seed=3)]),
+    *(
+        Row(
+            f"C.{name}(x, y * 0.3, z, feature_stride=8, scales=(1.5, 3), ratios=(0.5, 1, 1.7), {settings})",
+            [uniform(count, 12, 5, 6), (count, 24, 5, 6), f32([38, 44, 1], [30, 47, 1.5])[:count]],
+            [uniform(1, 12, 4, 7), (1, 24, 4, 7), f32([32, 50, 0.5])],
+            forms=BARE,
+        )
+        for name, count in [("Proposal", 1), ("MultiProposal", 2)]
+        for settings in [
+            "rpn_pre_nms_top_n=50, rpn_post_nms_top_n=12, rpn_min_size=6, output_score=True",
+            "rpn_pre_nms_top_n=30, rpn_post_nms_top_n=40, rpn_min_size=4, threshold=0.2, iou_loss=True",
+        ]
+    ),
+    *(
+        Row(f"C.PSROIPooling(x, y, spatial_scale=0.5, output_dim=2, {sizes})", [(2, 18, 9, 8), REGIONS], forms=BARE)
+        for sizes in ["pooled_size=3", "pooled_size=5, group_size=3"]
+    ),
     Row("S.ROIPooling(x, y, pooled_size=(2, 3), spatial_scale=0.5)", [*IMAGE, REGIONS], forms=BARE),
     Row(each("C.ROIAlign(x, y, (2, 3), 0.5, {})", "sample_ratio=-1 sample_ratio=2"), [*IMAGE, REGIONS], forms=BARE),
     Row("S.ROIPooling(x, y, pooled_size=(2, 3), spatial_scale=0.5)", [*IMAGE, PADDED], forms=BARE),

@@ -46,6 +46,10 @@ class Options:
     flat: bool
     dequantize: bool
     constants: list[str]
+    lengths: bool
+    signature: str
+    channels_first: bool
+    output_names: list[tuple[str, str]]
     lists_nodes: bool
     lists_modules: bool
     onnx: OnnxOptions

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nnferry.errors import Error
-from nnferry.signals import exit_on_signals
+from nnferry.system import exit_on_signals
 from nnferry.text import printable
 
 if TYPE_CHECKING:

@@ -3,19 +3,26 @@
 import contextlib
 import importlib
 import os
+import pickle
+import queue
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any
 
 from nnferry.errors import Error
+from nnferry.system import kill_family
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from nnferry.cases.worker import serve; serve(int(sys.argv[1]))"
+# The pipes are put aside before any import, so that what the child prints or reads never mixes with the messages.
+_START = (
+    "import os, sys; pipes = os.dup(0), os.dup(1); os.dup2(os.open(os.devnull, os.O_RDONLY), 0); os.dup2(2, 1); "
+    "sys.path[:] = sys.argv[1:]; from nnferry.cases.worker import serve; serve(*pipes)"
+)
+_ENDED = object()
 _START_SECONDS = 600
 _STOP_SECONDS = 5
 
@@ -29,21 +36,32 @@ def describe(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:600]
 
 
-def serve(descriptor: int) -> None:
+def _send(pipe: IO[bytes] | None, message: Any) -> None:
+    assert pipe is not None
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def _collect(pipe: IO[bytes], answers: "queue.SimpleQueue[Any]") -> None:
+    """On a thread of its own, since Windows cannot wait for a pipe with a time limit."""
+    with pipe, contextlib.suppress(Exception):
+        while True:
+            answers.put(pickle.load(pipe))
+    answers.put(_ENDED)
+
+
+def serve(job_pipe: int, answer_pipe: int) -> None:
     """The child's side."""
-    os.setpgrp()  # So that the parent can end whatever this starts. A new session would escape `nice`.
-    os.set_inheritable(descriptor, False)
     warnings.simplefilter("ignore")
-    with Connection(descriptor) as parent, contextlib.suppress(EOFError, BrokenPipeError):
-        module, factory, arguments = parent.recv()
+    with contextlib.suppress(EOFError, BrokenPipeError), open(job_pipe, "rb") as jobs, open(answer_pipe, "wb") as out:
+        module, factory, arguments = pickle.load(jobs)
         try:
             handle = getattr(importlib.import_module(module), factory)(*arguments)
         except Exception as error:  # noqa: BLE001
-            parent.send(str(error) if isinstance(error, Error) else describe(error))
-            return
-        parent.send(None)
+            return _send(out, str(error) if isinstance(error, Error) else describe(error))
+        _send(out, None)
         while True:
-            parent.send(handle(*parent.recv()))
+            _send(out, handle(*pickle.load(jobs)))
 
 
 class Worker:
@@ -65,52 +83,53 @@ class Worker:
         self._scratch.cleanup()
 
     def submit(self, *job: Any) -> None:
-        if self._child is None:
-            self._start()
-        self._deadline = time.monotonic() + self._timeout
-        with contextlib.suppress(ConnectionError):  # `result` then finds it gone.
-            self._connection.send(job)
+        self._ask(self._child or self._start(), job, self._timeout)
+
+    def _ask(self, child: "subprocess.Popen[bytes]", message: Any, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        with contextlib.suppress(OSError):  # `result` then finds it gone.
+            _send(child.stdin, message)
 
     def result(self) -> Any:
         """That of the last job. Raises `Lost`."""
-        if not self._connection.poll(max(self._deadline - time.monotonic(), 0)):
-            self._stop(patience=0)
-            raise Lost(f"no answer within {self._timeout:g} s")
         try:
-            return self._connection.recv()
-        except (EOFError, ConnectionError):
+            answer = self._answers.get(timeout=max(self._deadline - time.monotonic(), 0))
+        except queue.Empty:
+            self._stop(patience=0)
+            raise Lost(f"no answer within {self._timeout:g} s") from None
+        if answer is _ENDED:
             status = self._stop(patience=_STOP_SECONDS)
-            ending = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
-            raise Lost(f"the process ended: {ending}") from None
+            raise Lost(f"the process ended: {f'exit status {status}' if status >= 0 else signal.strsignal(-status)}")
+        return answer
 
-    def _start(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
-            # What it prints must not mix with our own output.
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.DEVNULL,
-                stdout=2,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "TMPDIR": self._scratch.name},
-            )
-        self._connection.send(self._setup)
-        self._deadline = time.monotonic() + _START_SECONDS
+    def _start(self) -> "subprocess.Popen[bytes]":
+        child = self._child = subprocess.Popen(
+            [sys.executable, "-c", _START, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "TMPDIR": self._scratch.name},
+            process_group=0,  # A new session would escape `nice`.
+        )
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=_collect, args=(child.stdout, self._answers), daemon=True).start()
+        self._ask(child, self._setup, _START_SECONDS)
         try:
             problem = self.result()
         except Lost as lost:
             problem = f"the backend did not start: {lost}"
         if problem:
             raise Error(problem)
+        return child
 
     def _stop(self, patience: float) -> int:
         child, self._child = self._child, None
         if child is None:
             return 0
-        self._connection.close()
+        assert child.stdin is not None
+        with contextlib.suppress(OSError):
+            child.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(patience)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
+        kill_family(child.pid)
         child.kill()
         return child.wait()

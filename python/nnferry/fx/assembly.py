@@ -126,4 +126,6 @@ def assemble(
         layers = {paths[name]: OnnxMapping(*each) for name, each in translation["layers"].items()}
         for name, mapping in (layers | lowering.mappings).items():
             vars(root.get_submodule(name))["onnx_mapping"] = mapping
-    return ConvertedModule(root, graph).eval()
+    module = ConvertedModule(root, graph)
+    module.meta["input_names"] = list(inputs)
+    return module.eval()

@@ -42,6 +42,19 @@ class ConvertedModule(fx.GraphModule):
     and freezes whatever depends on no input: a buffer's dtype and device, and random numbers.
     """
 
+    @property
+    def input_names(self) -> list[str]:
+        """As the model has them, whatever the placeholders are called."""
+        return list(self.meta["input_names"])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """An input may also be given under its name in the model, as in `module(**{"input.1": x})`."""
+        names = self.meta.get("input_names", ())
+        if kwargs and kwargs.keys() <= set(names):
+            placeholders = [node.target for node in self.graph.find_nodes(op="placeholder")]
+            kwargs = {str(placeholders[names.index(name)]): value for name, value in kwargs.items()}
+        return super().__call__(*args, **kwargs)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Tables and scales keep their types, as in a package. They are the buffers that belong to no layer."""
         holders = [each for each in self.modules() if each is self or type(each) is nn.Module]

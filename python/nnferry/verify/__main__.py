@@ -5,7 +5,7 @@ import signal
 import sys
 
 from nnferry.errors import Error
-from nnferry.signals import exit_on_signals
+from nnferry.system import exit_on_signals
 from nnferry.verify import NoVerdict, verify
 
 
@@ -18,8 +18,9 @@ def main() -> int:
     parser.add_argument("--output", dest="outputs", action="append", default=[])
     parser.add_argument("--weights")
     parser.add_argument("--set", dest="constants", action="append", default=[])
-    parser.add_argument("--dequantize", action="store_true")
-    parser.add_argument("--dynamic-batch", action="store_true")
+    parser.add_argument("--signature")
+    for flag in ("--dequantize", "--dynamic-batch", "--lengths", "--channels-first"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--paddle-python")
     parser.add_argument("--mxnet-python")

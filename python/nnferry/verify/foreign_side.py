@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -34,16 +34,19 @@ class ForeignSide:
         cut: Sequence[str],
         is_judge: bool,
         fixed: Feeds | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         """A judge runs without optimisations, some of which are wrong. A result runs as users run it.
 
-        The inputs in `fixed` always have those values.
+        The inputs in `fixed` always have those values. `options` are the conversion's, with the names of all its inputs
+        and outputs.
         """
         self._fixed = fixed or {}
         self._framework, self._file = framework, files[0]
         self._variable = f"NNFERRY_{framework.upper()}_PYTHON"
         self._python = os.fspath(python or os.environ.get(self._variable) or sys.executable)
-        self._opening = {"files": [os.path.abspath(file) for file in files], "cut": list(cut), "is_judge": is_judge}
+        paths = [os.path.abspath(file) for file in files]
+        self._opening = {"files": paths, "cut": list(cut), "is_judge": is_judge, "options": options or {}}
         self._temporary = tempfile.TemporaryDirectory(prefix="nnferry-")
         self._folder = Path(self._temporary.name)
         self._process: subprocess.Popen[str] | None = None

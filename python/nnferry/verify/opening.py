@@ -68,11 +68,7 @@ def _spec(name: str, dims: Any) -> str:
 def declared_inputs(request: Request) -> list[Input]:
     """The inputs without `--input`, if the file says enough of them."""
     with suppress(Error):
-        return (
-            read_outline(request.source, request.weights, (), request.outputs, request.constants).inputs
-            if request.inputs
-            else []
-        )
+        return read_outline(request.source, **request.reading(inputs=())).inputs if request.inputs else []
     return []
 
 
@@ -84,10 +80,21 @@ def _take_recorded(request: Request, options: Mapping[str, Any]) -> None:
     request.dynamic_batch |= options["dynamic_batch"]
     request.dequantize |= options["dequantize"]
     request.constants = request.constants or options["constants"]
+    request.lengths |= options["lengths"]
+    request.signature = request.signature or options["signature"]
+    request.channels_first |= options["channels_first"]
     request.flat = options["flat"]
     if options["weights"] and not request.weights:
         folder = request.source if request.source.is_dir() else request.source.parent
         request.weights = Path(os.path.normpath(folder.absolute() / options["weights"]))
+
+
+def _link_lengths(inputs: list[Input]) -> None:
+    """The levels of one input's lengths follow each other, outermost first."""
+    for each, following in zip(inputs, [*inputs[1:], None], strict=True):
+        stem, mark, level = each.name.rpartition("_lengths")
+        if mark and any(other.name == stem for other in inputs):
+            each.divides = following.name if level and following else stem
 
 
 def read_source(request: Request, target: Target, values: Mapping[str, Any] | None) -> Outline:
@@ -96,7 +103,7 @@ def read_source(request: Request, target: Target, values: Mapping[str, Any] | No
         _take_recorded(request, target.options)
 
     def read() -> Outline:
-        return read_outline(request.source, request.weights, request.inputs, request.outputs, request.constants)
+        return read_outline(request.source, **request.reading())
 
     shapes: dict[str, Any] = {each.name: each.dims for each in target.inputs if each.dims is not None}
     shapes.update({name: value.shape for name, value in (values or {}).items() if isinstance(value, np.ndarray)})
@@ -110,13 +117,15 @@ def read_source(request: Request, target: Target, values: Mapping[str, Any] | No
         raise error from None
     if not request.outputs and target.outputs and target.outputs != outline.outputs:
         with suppress(Error):
-            outline = read_outline(request.source, request.weights, request.inputs, target.outputs, request.constants)
+            outline = read_outline(request.source, **request.reading(outputs=target.outputs))
             request.outputs = target.outputs
     request.inputs += [
         _spec(each.name, shapes[each.name])
         for each in outline.inputs
         if each.dims is None and each.name in shapes and not each.is_sequence
     ]
+    if request.lengths:
+        _link_lengths(outline.inputs)
     return outline
 
 
@@ -145,12 +154,14 @@ def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
             )
         if not (request.dequantize and source.steps):
             python = request.pythons.get(source.framework)
+            names = {"inputs": [each.name for each in source.inputs], "outputs": source.outputs}
+            options = request.reading(weights=None) | names
             return stack.enter_context(
-                ForeignSide(source.framework, python, source.files, request.outputs, is_judge=True, fixed=fixed)
+                ForeignSide(source.framework, python, source.files, request.outputs, True, fixed, options)
             )
         # Its own framework cannot run it without rounding.
         file = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnferry-")), "source.onnx")
-        export(request.source, file, weights=request.weights, inputs=request.inputs, outputs=request.outputs)
+        export(request.source, file, **request.reading(constants=()))
         outputs = read_outline(file).outputs
     require("Running these models", "onnx", "onnxruntime")
     from nnferry.verify.onnx_side import OnnxSide
@@ -189,16 +200,6 @@ def _check_count(count: int, source: Outline) -> None:
 def convert_afresh(request: Request, source: Outline, counts_turns: bool | None, folder: Path) -> Side | None:
     """The package as it was before any edits, if it needs no options that `verify` lacks."""
     with suppress(Error):
-        export(
-            request.source,
-            folder,
-            "torch",
-            weights=request.weights,
-            inputs=request.inputs,
-            outputs=request.outputs,
-            constants=request.constants,
-            dequantize=request.dequantize,
-            flat=request.flat,
-        )
+        export(request.source, folder, "torch", dequantize=request.dequantize, flat=request.flat, **request.reading())
         return _open_package(folder, source, counts_turns)
     return None

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nnferry import _native
+from nnferry.files import source_options
 
 
 @dataclass
@@ -18,6 +20,8 @@ class Input:
     rows: int | None = None
     """Its elements index a table, and the smallest such table has this many rows."""
     compared_with: Sequence[int] = ()
+    divides: str = ""
+    """It holds the lengths of sequences, which add up to the first size of the input of this name."""
 
 
 @dataclass
@@ -40,12 +44,7 @@ class Outline:
     """The inputs that were made constants, with their types, dims and elements."""
 
 
-def read_outline(
-    path: Path,
-    weights: Path | None = None,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-    constants: Sequence[str] = (),
-) -> Outline:
-    fields = _native.verify.outline(path, weights, list(inputs), list(outputs), list(constants))
+def read_outline(path: Path, **options: Any) -> Outline:
+    """Takes the arguments of `source_options`."""
+    fields = _native.verify.outline(path, source_options(**options))
     return Outline(**{**fields, "inputs": [Input(**each) for each in fields["inputs"]]})

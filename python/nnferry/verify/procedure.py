@@ -27,6 +27,9 @@ from nnferry.verify.rounding import Outputs, trials_of, within_noise
 from nnferry.verify.seeding import Sample, Style, make_feeds, narrowed, seed_samples
 from nnferry.verify.side import Probed, RunFailed, Side, Trace
 
+_PADDLES_LEAST_SHARE = 1.001 * math.exp(-64)
+"""Its softmax lets no logit fall further below the largest."""
+
 
 def _joined(parts: Sequence[Any], like: Any) -> Any:
     """Puts the outputs for parts of a batch together, along the axis on which `like` is longer."""
@@ -55,6 +58,8 @@ class _Verification:
         self._result = opening.open_result(request, self._target, self._outline, self._counts_turns, stack)
         self._half_types = self._outline.half_type, self._target.half_type
         self._precision = precision_of(*self._half_types)
+        if self._outline.framework == "paddle":
+            self._precision = replace(self._precision, tiny=max(self._precision.tiny, _PADDLES_LEAST_SHARE))
         self._specs = narrowed(self._outline.inputs, self._target.inputs)
         # The source is to be trusted, so it is the one to look into if it allows that.
         self._probed = next((side for side in (self._source, self._result) if isinstance(side, Probed)), None)
@@ -132,7 +137,7 @@ class _Verification:
         """Inputs that reach masks and clamps, and then such as may show what `evidence` still lacks."""
         # Zeros make equal scores, whose order only ONNX defines. 16 bits overflow soon.
         styles = [seeding.WITH_ZEROS] if self._outline.framework == "onnx" else []
-        styles += seeding.LOUD[1:] if self._precision == FULL else seeding.LOUD[:1]
+        styles += seeding.LOUD[1:] if self._precision.step == FULL.step else seeding.LOUD[:1]
         for turn, style in enumerate([*styles, *seeding.OTHERS], 3):
             if style not in styles and evidence.is_complete():
                 return

@@ -22,4 +22,12 @@ class Request:
     dequantize: bool
     seed: int
     pythons: Mapping[str, str | PathLike[str] | None]
+    lengths: bool = False
+    signature: str | None = None
+    channels_first: bool = False
     flat: bool = False
+
+    def reading(self, **changes: Any) -> dict[str, Any]:
+        """The arguments of `source_options`."""
+        names = "weights", "inputs", "outputs", "constants", "lengths", "signature", "channels_first"
+        return {name: getattr(self, name) for name in names} | changes

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnferry.errors import Error
-from nnferry.verify import memory
+from nnferry.system import limited_memory
 from nnferry.verify.compare import Array, is_float
 from nnferry.verify.outline import Input
 from nnferry.verify.side import Feeds, RunFailed, Side
@@ -22,6 +22,7 @@ Shapes = tuple[tuple[int, ...], ...]
 _IMAGE_SIZES = (64, 96, 128, 224, 256, 320, 384, 512, 640, 112, 299, 32, 48, 28, 24, 8, 2, 1)
 _LENGTHS = (7, 12, 16, 32, 64, 128, 256, 512, 1024, 16000, 24000, 3, 2, 1)
 _MOST_ELEMENTS = 1 << 24
+_MOST_BYTES = 1 << 30
 _PAST = 3
 _WORDS = np.array(["ferry", "The", "river", "", "of", "naïve", "12", "a b"], object)
 
@@ -195,6 +196,11 @@ class _Values:
         real = self._reals(shape)
         return real + 1j * self._reals(shape) if dtype.kind == "c" else real
 
+    def lengths(self, rows: int, count: int) -> Array:
+        """Of at most `count` sequences, none of them empty."""
+        starts = np.sort(self._random.permutation(np.arange(1, rows))[: count - 1])
+        return np.diff([0, *starts, rows]).astype(np.int64)
+
     def make(self, spec: Input, shape: tuple[int, ...]) -> Any:
         dtype = numpy_type(spec.dtype)
         tensors = [
@@ -213,7 +219,11 @@ def make_feeds(specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], styl
     ]
     length = next(iter(free or [shape[1] for shape in shapes if len(shape) > 1]), 1)
     values = _Values(seed, length, style)
-    return {spec.name: values.make(spec, shape) for spec, shape in zip(specs, shapes, strict=True)}
+    feeds = {spec.name: values.make(spec, shape) for spec, shape in zip(specs, shapes, strict=True)}
+    for spec in reversed(specs):
+        if spec.divides:
+            feeds[spec.name] = values.lengths(len(feeds[spec.divides]), len(feeds[spec.name]) + 1)
+    return feeds
 
 
 def count_odd(values: list[Any]) -> int:
@@ -238,12 +248,12 @@ class Sample:
 def make_sample(source: Side, specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], style: Style) -> Sample:
     """Where sizes or counts are guessed, the source runs with a limit on its memory."""
     is_guess = any(isinstance(dim, str) for spec in specs for dim in spec.dims or ()) or bool(style.label)
-    with memory.limited(source.process_id()) if is_guess else nullcontext():
+    with limited_memory(source.process_id(), _MOST_BYTES) if is_guess else nullcontext():
         try:
             feeds = make_feeds(specs, shapes, seed, style)
             return Sample(feeds, source.run(feeds), shapes, style)
         except MemoryError:
-            raise RunFailed(f"it takes more than {memory.MOST_BYTES >> 30} GiB") from None
+            raise RunFailed(f"it takes more than {_MOST_BYTES >> 30} GiB") from None
 
 
 def _try(source: Side, specs: Sequence[Input], shapes: Shapes, seed: Sequence[int], style: Style) -> Sample:

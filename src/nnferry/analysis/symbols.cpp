@@ -80,6 +80,22 @@ std::optional<std::vector<Dim>> track_elementwise(Node& node, const Ints& dims, 
   return results;
 }
 
+/// A list of sizes, of which some are replaced.
+std::optional<std::vector<Dim>> track_scatter(Node& node) {
+  std::optional<std::vector<Dim>> elements = elements_of(node.input(0));
+  const std::optional<Ints> places = constant_ints(node.input(1));
+  const std::optional<std::vector<Dim>> updates = elements_of(node.input(2));
+  if (!elements || !places || !updates || node.input(0)->type.rank() != 1 || places->size() != updates->size() ||
+      node.attributes.text("reduction", "none") != "none")
+    return std::nullopt;
+  const std::int64_t count = std::ssize(*elements);
+  for (std::size_t i = 0; const std::int64_t place : *places) {
+    if (place < -count || place >= count) return std::nullopt;
+    (*elements)[normalize_axis(place, count)] = (*updates)[i++];
+  }
+  return elements;
+}
+
 std::optional<std::vector<Dim>> track_output(Node& node, std::size_t slot, const Ints& dims, Symbols& symbols) {
   if (node.is("Shape") || node.is("Size")) {
     const std::optional<Shape>& shape = node.input(0)->type.shape;
@@ -99,6 +115,7 @@ std::optional<std::vector<Dim>> track_output(Node& node, std::size_t slot, const
     if (!factors || element_count(dims) != 1) return std::nullopt;
     return {{product(*factors)}};
   }
+  if (node.is("ScatterND") || node.is("ScatterElements")) return track_scatter(node);
   if (!is_rearrangement(node)) return track_elementwise(node, dims, symbols);
 
   const auto sources = element_sources(node, slot, limits::kTrackedElements);

@@ -73,7 +73,7 @@ std::optional<std::string> explain(const Paths& files) {
 }
 
 fs::path find_in_folder(const fs::path& folder) {
-  const std::string name = printable(folder.native());
+  const std::string name = printable(folder.string());
   const Paths files = files_at(folder);
   Paths found;
   for (const Source& source : find_proven(files)) found.push_back(source.file);
@@ -89,14 +89,32 @@ fs::path find_in_folder(const fs::path& folder) {
   if (found.empty()) fail("the folder {} holds no model", name);
   if (found.size() == 1) return found.front();
   Strings names;
-  for (const fs::path& file : found) names.push_back(printable(file.filename().native()));
+  for (const fs::path& file : found) names.push_back(printable(file.filename().string()));
   std::ranges::sort(names);
   fail("the folder {} holds several models; name one of {}", name, fmt::join(names, ", "));
 }
 
 }  // namespace
 
+ReadOptions read_options(const Options& options) {
+  ReadOptions reading{.weights = options.weights,
+                      .outputs = options.outputs,
+                      .renamed_ops = options.renamed_ops,
+                      .lengths = options.lengths,
+                      .signature = options.signature,
+                      .channels_first = options.channels_first,
+                      .output_names = options.output_names,
+                      .dequantize = options.dequantize};
+  for (const std::string& text : options.inputs) reading.inputs.push_back(InputSpec::parse(text));
+  for (const std::string& text : options.custom_ops) reading.supplied_ops.push_back(text.substr(0, text.find('=')));
+  return reading;
+}
+
 Model Source::read(const ReadOptions& options) const {
+  for (const Format& other : formats()) {
+    const Strings flags = other.reader == nullptr || &other == format ? Strings() : other.reader->own_flags(options);
+    if (!flags.empty()) throw WrongUsage(fmt::format("{} applies only when the source is {}", flags[0], other.title));
+  }
   std::error_code ignored;
   if (options.weights && fs::is_regular_file(*options.weights, ignored)) {
     if (const std::optional<std::string_view> what = name_impostor(head_of(*options.weights)))
@@ -107,14 +125,14 @@ Model Source::read(const ReadOptions& options) const {
   } catch (const Refusal&) {
     throw;
   } catch (const Error& error) {
-    fail("cannot read {}: {}", printable(file.native()), error.what());
+    fail("cannot read {}: {}", printable(file.string()), error.what());
   }
 }
 
 Source find_source(const fs::path& path) {
   std::error_code ignored;
   const fs::path file = fs::is_directory(path, ignored) ? find_in_folder(path) : path;
-  const std::string name = printable(file.native());
+  const std::string name = printable(file.string());
   const std::string head = head_of(file);
   if (const std::optional<std::string_view> what = name_impostor(head)) fail("{} is {}", name, *what);
   if (const std::vector<Source> found = find_proven({file}); !found.empty()) return found.front();

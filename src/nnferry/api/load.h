@@ -17,4 +17,7 @@ struct Source {
 /// The model in a file or folder, whose format is recognised by content. What is no model is named for what it is.
 Source find_source(const std::filesystem::path& path);
 
+/// What the readers need of the options.
+ReadOptions read_options(const Options& options);
+
 }  // namespace nnferry

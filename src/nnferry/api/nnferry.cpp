@@ -43,12 +43,12 @@ const Format& target_for(const fs::path& out, std::optional<Target> wanted) {
   for (const Format& format : formats()) {
     if (format.writer == nullptr) continue;
     if (!extension.empty() && format.writer->extension() == extension) named = &format;
-    usages.push_back(format.writer->usage(printable(fs::path(out).replace_extension().native())));
+    usages.push_back(format.writer->usage(printable(fs::path(out).replace_extension().string())));
   }
   const Format& target = wanted ? format_of(*wanted) : named != nullptr ? *named : formats().front();
   const bool names_a_format = named != nullptr || std::ranges::count(kOtherFormats, extension) > 0;
   if (names_a_format && !target.writer->may_end_in(extension))
-    fail("{} would not be a {} file. nnferry writes {}", printable(out.native()), extension, listed(usages, "and"));
+    fail("{} would not be a {} file. nnferry writes {}", printable(out.string()), extension, listed(usages, "and"));
   return target;
 }
 
@@ -58,8 +58,7 @@ void tell(const Options& options, const Progress& progress) {
 
 /// The model with the inputs and outputs that the options ask for, unless it has problems.
 Model prepare(const fs::path& source, const Writer* writer, const Options& options) {
-  ReadOptions reading{.weights = options.weights, .outputs = options.outputs, .renamed_ops = options.renamed_ops};
-  for (const std::string& text : options.inputs) reading.inputs.push_back(InputSpec::parse(text));
+  const ReadOptions reading = read_options(options);
   tell(options, {"reading"});
   const Source found = find_source(source);
   Model model = found.read(reading);
@@ -85,7 +84,7 @@ auto with_file_errors(const Work& work) {
   try {
     return work();
   } catch (const fs::filesystem_error& error) {
-    fail("{}: {}", printable(error.path1().native()), error.code().message());
+    fail("{}: {}", printable(error.path1().string()), error.code().message());
   }
 }
 
@@ -113,7 +112,7 @@ void convert(const fs::path& source, const fs::path& out, const Options& options
             ? target.writer->translate(model, options, std::bind_front(prepare, source, target.writer))
             : Translation{model.problems};
     if (!translation.problems.empty())
-      throw Refusal(fmt::format("cannot convert {} to {}", printable(source.native()), target.title),
+      throw Refusal(fmt::format("cannot convert {} to {}", printable(source.string()), target.title),
                     translation.problems);
     // The stage is announced before any file is made, so that a caller can prepare to be interrupted.
     tell(options, {"writing"});

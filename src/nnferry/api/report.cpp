@@ -68,12 +68,7 @@ void list_nodes(const Graph& graph, int depth, std::unordered_set<const Origin*>
 }
 
 void describe_contents(const Model& source, bool lists_nodes, Report& report) {
-  const auto copy = [&] {
-    Model model = source;
-    model.graph = clone(*source.graph);
-    return model;
-  };
-  Model model = copy();
+  Model model = clone(source);
   if (const auto graph = model.problems.empty() ? infer_types(model).normalized.graph : nullptr) {
     report.parameters = count_parameters(*graph);
     report.multiply_adds = count_text(multiply_adds(*graph));
@@ -81,7 +76,7 @@ void describe_contents(const Model& source, bool lists_nodes, Report& report) {
     report.parameters = count_parameters(*model.graph);
   }
   if (!lists_nodes) return;
-  model = copy();
+  model = clone(source);
   if (model.source_operators.empty()) infer_types(model, true);
   std::unordered_set<const Origin*> listed;
   list_nodes(*model.graph, 0, listed, report.nodes.emplace());

@@ -18,13 +18,13 @@ Collection Collection::from_folder(const fs::path& folder) {
   std::set<fs::path> files;
   std::error_code error;
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (entry->path().filename().native().starts_with('.')) {
+    if (entry->path().filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (entry->path().extension() == ".onnxtxt") {
       files.insert(entry->path());
     }
   }
-  if (error) fail("cannot read the folder {}: {}", printable(folder.native()), error.message());
+  if (error) fail("cannot read the folder {}: {}", printable(folder.string()), error.message());
   Collection collection;
   for (const fs::path& file : files) collection.add_file(file_bytes(file)->read_all(), file);
   return collection;

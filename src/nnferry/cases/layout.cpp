@@ -46,7 +46,7 @@ void check_replaceable(const fs::path& folder) {
   if (!is_occupied(folder)) return;
   if (fs::is_symlink(folder) || !fs::is_directory(folder) ||
       !std::ranges::all_of(fs::recursive_directory_iterator(folder), is_part_of_case)) {
-    fail("{} exists and is more than a case, so it is not replaced", printable(folder.native()));
+    fail("{} exists and is more than a case, so it is not replaced", printable(folder.string()));
   }
 }
 
@@ -54,7 +54,7 @@ void check_replaceable(const fs::path& folder) {
 
 void write(const std::vector<Case>& cases, const fs::path& folder) try {
   if (folder.empty()) fail("the output path is empty");
-  if (is_occupied(folder) && !fs::is_directory(folder)) fail("{} is not a folder", printable(folder.native()));
+  if (is_occupied(folder) && !fs::is_directory(folder)) fail("{} is not a folder", printable(folder.string()));
   std::vector<std::string> names;
   for (const Case& each : cases) {
     check_name(each.name);
@@ -68,7 +68,7 @@ void write(const std::vector<Case>& cases, const fs::path& folder) try {
   }
   fs::create_directories(folder);
 } catch (const fs::filesystem_error& error) {
-  fail("{}: {}", printable(error.path1().native()), error.code().message());
+  fail("{}: {}", printable(error.path1().string()), error.code().message());
 }
 
 }  // namespace nnferry::cases

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "nnferry/graph/error.h"
@@ -76,6 +77,14 @@ struct Options {
   /// For `inspect`: also list the nodes, and the modules.
   bool lists_nodes = false;
   bool lists_modules = false;
+  /// For Paddle: give each input of sequences (LoD) a second one, `NAME_lengths`, so that a call takes several.
+  bool lengths = false;
+  /// For TFLite: the signature to convert, if the file has several.
+  std::string signature;
+  /// For TFLite: the images that go in and come out have their channels first, as they do inside the model.
+  bool channels_first = false;
+  /// For Paddle: the old and the new names of outputs. Without old names, the new ones go by position.
+  std::vector<std::pair<std::string, std::string>> output_names;
 };
 
 /// A module or a layer of the PyTorch package that a model would become.

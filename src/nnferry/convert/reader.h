@@ -23,6 +23,15 @@ struct ReadOptions {
   std::map<std::string, std::string> renamed_ops;
   /// Give an input whose rank nothing proves the usual one. That serves to make up inputs, never to convert.
   bool guesses_ranks = false;
+  /// As in `Options`.
+  bool lengths = false;
+  std::string signature;
+  bool channels_first = false;
+  std::vector<std::pair<std::string, std::string>> output_names;
+  /// The rounding will be taken out, so a fused integer operator may become its float form at once.
+  bool dequantize = false;
+  /// The `[DOMAIN::]NAME` of each operator that the user supplies a function for.
+  Strings supplied_ops;
 };
 
 /// Tells a format's files from others, and makes a graph of one.
@@ -41,6 +50,9 @@ class Reader {
   [[nodiscard]] virtual bool starts_like_model(std::string_view /*head*/) const { return false; }
   /// For files without a model: what they are instead, like "Paddle weights without a program; ...", if it knows them.
   [[nodiscard]] virtual std::optional<std::string> explain(const Paths& /*files*/) const { return std::nullopt; }
+
+  /// The flags that apply to this format alone, of those that are given.
+  [[nodiscard]] virtual Strings own_flags(const ReadOptions& /*options*/) const { return {}; }
 
   /// The model, with the inputs and outputs that the options ask for. Its weights stay in their files.
   [[nodiscard]] virtual Model read(const std::filesystem::path& file, const ReadOptions& options) const = 0;

@@ -85,6 +85,12 @@ class Cloner {
 
 std::shared_ptr<Graph> clone(const Graph& graph) { return Cloner().copy(graph); }
 
+Model clone(const Model& model) {
+  Model copy = model;
+  copy.graph = clone(*model.graph);
+  return copy;
+}
+
 std::size_t inline_call(Node& call, const Function& function) {
   Cloner cloner(call, function);
   const std::shared_ptr<Graph> body = cloner.copy(*function.body);

@@ -47,7 +47,10 @@ struct Model {
   Strings files;  ///< Every file that it was read from, and that its weights still live in.
   /// Whether the file tells parameters from constants. Its reader has then set `is_weight` on just the former.
   bool declares_weights = false;
-  /// How often a Paddle or MXNet file uses each of its own operators, which the graph no longer shows.
+  /// By name, the inputs that carry state from one call to the next, and what they hold before the first. They are the
+  /// last inputs, and their next values are the last outputs.
+  std::map<std::string, Tensor> initial_states;
+  /// How often a file of another format than ONNX uses each of its own operators, which the graph no longer shows.
   std::map<std::string, std::size_t> source_operators;
   /// The source's operators that have no form in the graph. If there are any, only its inputs are of use.
   std::vector<Problem> problems;

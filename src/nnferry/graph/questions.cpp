@@ -49,6 +49,11 @@ std::optional<Ints> small_dims(const Value* value, std::int64_t limit) {
 
 bool is_used(const Value* value) { return value != nullptr && !value->uses().empty(); }
 
+bool is_output(const Value* value) {
+  return value != nullptr &&
+         std::ranges::any_of(value->uses(), [](const Use& use) { return use.node == &use.node->graph().sink(); });
+}
+
 bool is_single(const Value* value) { return value != nullptr && value->type.shape && product(*value->type.shape) == 1; }
 
 bool is_given(const Value* input) {

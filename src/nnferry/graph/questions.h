@@ -29,8 +29,10 @@ std::optional<std::int64_t> fixed_size(const Value* value, std::int64_t axis);
 /// The dims of a tensor value, if they are static and it has at most `limit` elements.
 std::optional<Ints> small_dims(const Value* value, std::int64_t limit);
 
-/// False for null, like the next two.
+/// False for null, like the next three.
 bool is_used(const Value* value);
+/// Whether it is an output of a graph.
+bool is_output(const Value* value);
 /// Whether it is a tensor of one element, whatever the inputs are.
 bool is_single(const Value* value);
 /// Whether the input is there and may have elements.

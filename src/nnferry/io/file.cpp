@@ -1,12 +1,6 @@
 #include "nnferry/io/file.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <system_error>
 #include <utility>
 
@@ -15,9 +9,15 @@
 namespace nnferry {
 namespace {
 
-/// For a longer write the kernel takes its cache in huge pages, and a virtual machine has given those back to its host.
-/// Getting them again makes writing four times slower.
-constexpr std::size_t kWriteBytes = std::size_t{128} << 10;
+/// Runs a call of the platform's, and names the file if that fails.
+template <typename Call>
+auto attempt(const char* verb, const std::filesystem::path& path, const Call& call) {
+  try {
+    return call();
+  } catch (const std::system_error& error) {
+    fail("cannot {} {}: {}", verb, printable(path.string()), error.code().message());
+  }
+}
 
 class FileBytes final : public ByteSource {
  public:
@@ -33,7 +33,7 @@ class FileBytes final : public ByteSource {
     }
   }
 
-  [[nodiscard]] std::optional<FilePosition> file_position() const override { return FilePosition{path_, 0}; }
+  [[nodiscard]] std::optional<FilePosition> file_position() const override { return FilePosition{path_.string(), 0}; }
 
  private:
   std::filesystem::path path_;
@@ -41,82 +41,67 @@ class FileBytes final : public ByteSource {
 
 }  // namespace
 
-File::File(const std::filesystem::path& path, int flags, const char* verb)
-    : path_(path), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) fail_to(verb);
+File File::open(const std::filesystem::path& path) {
+  return {path, attempt("open", path, [&] { return platform::open_to_read(path); })};
 }
 
-// Without O_NONBLOCK, opening a named pipe would wait for ever.
-File File::open(const std::filesystem::path& path) { return {path, O_RDONLY | O_NONBLOCK, "open"}; }
-File File::create(const std::filesystem::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL, "create"}; }
+File File::create(const std::filesystem::path& path) {
+  return {path, attempt("create", path, [&] { return platform::create(path); })};
+}
 
 File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
-void File::fail_to(const char* verb) const {
-  const std::string cause = std::generic_category().message(errno);
-  fail("cannot {} {}: {}", verb, printable(path_.native()), cause);
+  if (handle_ != platform::Handle::None) platform::close(handle_);
 }
 
 std::int64_t File::size() const {
-  struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) fail_to("examine");
-  if (!S_ISREG(status.st_mode)) fail("{} is not a regular file", printable(path_.native()));
-  return status.st_size;
+  const std::int64_t size = attempt("examine", path_, [&] { return platform::size(handle_); });
+  if (size < 0) fail("{} is not a regular file", printable(path_.string()));
+  return size;
 }
 
 void File::read(std::int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t count = ::pread(descriptor_, out.data(), out.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_to("read");
-    if (count == 0) fail("{} became shorter while it was being read", printable(path_.native()));
-    offset += count;
-    out = out.subspan(static_cast<std::size_t>(count));
+    const std::size_t count = attempt("read", path_, [&] { return platform::read(handle_, offset, out); });
+    if (count == 0) fail("{} became shorter while it was being read", printable(path_.string()));
+    offset += static_cast<std::int64_t>(count);
+    out = out.subspan(count);
   }
 }
 
 void File::write(std::int64_t offset, std::span<const std::byte> data) const {
   while (!data.empty()) {
-    const ssize_t count = ::pwrite(descriptor_, data.data(), std::min(data.size(), kWriteBytes), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_to("write");
-    offset += count;
-    data = data.subspan(static_cast<std::size_t>(count));
+    const std::size_t count = attempt("write", path_, [&] { return platform::write(handle_, offset, data); });
+    offset += static_cast<std::int64_t>(count);
+    data = data.subspan(count);
   }
 }
 
 void File::reserve(std::int64_t size) const {
-  if (size > 0 && ::fallocate(descriptor_, 0, 0, size) != 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
-    fail_to("write");
-  }
+  if (size > 0) attempt("write", path_, [&] { platform::reserve(handle_, size); });
 }
 
-bool File::copy_from(const FilePosition& from, std::int64_t offset, std::int64_t size) const {
+std::int64_t File::copy_from(const FilePosition& from, std::int64_t offset, std::int64_t size) const {
   const File source = open(from.path);
-  off64_t in = from.offset;
-  off64_t out = offset;
-  while (out < offset + size) {
-    const auto left = static_cast<std::size_t>(offset + size - out);
-    if (::copy_file_range(source.descriptor_, &in, descriptor_, &out, left, 0) <= 0) return false;
-  }
-  return true;
+  std::int64_t done = 0;
+  for (std::int64_t count = 1; done < size && count > 0; done += count)
+    count = platform::copy(source.handle_, from.offset + done, handle_, offset + done, size - done);
+  return done;
 }
 
-// EINVAL: the file system has no such promise to give.
-void File::sync() const {
-  if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to("write");
-}
-
-// Some network file systems lock no folders. That is no reason not to write there.
-void File::lock() const {
-  while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
-  }
+std::shared_ptr<const std::byte> File::map() const {
+  return attempt("read", path_, [&] { return platform::map(handle_, static_cast<std::size_t>(size())); });
 }
 
 void File::close() {
-  if (::close(std::exchange(descriptor_, -1)) != 0) fail_to("write");
+  if (const std::error_code error = platform::close(std::exchange(handle_, platform::Handle::None)))
+    fail("cannot write {}: {}", printable(path_.string()), error.message());
+}
+
+FolderLock::FolderLock(const std::filesystem::path& folder)
+    : held_(attempt("open", folder, [&] { return platform::lock(folder); })) {}
+
+void sync_to_disk(const std::filesystem::path& path) {
+  attempt("write", path, [&] { platform::sync(path); });
 }
 
 Bytes file_bytes(const std::filesystem::path& path) { return std::make_shared<FileBytes>(path); }
@@ -131,7 +116,7 @@ Paths files_at(const std::filesystem::path& source) {
   if (!std::filesystem::is_directory(source, ignored)) return {source};
   Paths files;
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(source)) {
-    if (!entry.path().filename().native().starts_with('.') && entry.is_regular_file(ignored)) files.push_back(entry);
+    if (!entry.path().filename().string().starts_with('.') && entry.is_regular_file(ignored)) files.push_back(entry);
   }
   std::ranges::sort(files);
   return files;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "nnferry/graph/bytes.h"
+#include "nnferry/io/platform/files.h"
 
 namespace nnferry {
 
@@ -26,22 +27,35 @@ class File {
   void write(std::int64_t offset, std::span<const std::byte> data) const;
   /// Sets disk space aside, which finds a full disk early and makes the writes cheaper.
   void reserve(std::int64_t size) const;
-  /// Copies inside the kernel. Returns false where these two files do not allow that.
-  [[nodiscard]] bool copy_from(const FilePosition& from, std::int64_t offset, std::int64_t size) const;
-  /// Returns once its contents, or a folder's entries, would outlast a power cut.
-  void sync() const;
-  /// Waits until no other process holds this file or folder, and then holds it until it is closed.
-  void lock() const;
+  /// Copies inside the kernel, as far as these two files allow that. Returns how many bytes it copied.
+  [[nodiscard]] std::int64_t copy_from(const FilePosition& from, std::int64_t offset, std::int64_t size) const;
+  /// All of it as memory, for a parser that jumps about. Only the pages that are touched are read.
+  [[nodiscard]] std::shared_ptr<const std::byte> map() const;
   /// Reports the errors that some file systems keep until now.
   void close();
 
  private:
-  File(const std::filesystem::path& path, int flags, const char* verb);
-  [[noreturn]] void fail_to(const char* verb) const;
+  File(std::filesystem::path path, platform::Handle handle) : path_(std::move(path)), handle_(handle) {}
 
   std::filesystem::path path_;
-  int descriptor_;
+  platform::Handle handle_;
 };
+
+/// Waits until no other conversion holds the folder, and then holds it. Some network file systems lock no folders,
+/// which is no reason not to write there.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& folder);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() { platform::unlock(held_); }
+
+ private:
+  platform::Handle held_;
+};
+
+/// Returns once a file's contents, or a folder's entries, would outlast a power cut.
+void sync_to_disk(const std::filesystem::path& path);
 
 /// The contents of a file, which stay on disk. It is open only during a read, so a model may have thousands.
 Bytes file_bytes(const std::filesystem::path& path);

@@ -1,11 +1,7 @@
 #include "nnferry/io/staging.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <cstdlib>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -18,19 +14,37 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// False if something stands at `to`.
-bool rename_to_vacancy(const fs::path& from, const fs::path& to) {
-  if (::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0) return true;
-  // Not every file system has that flag. The plain call then also names any other cause.
-  if (errno == EEXIST || is_occupied(to)) return false;
-  fs::rename(from, to);
-  return true;
+/// Gives `file_exists` if something stands at `to`.
+std::error_code rename_to_vacancy(const fs::path& from, const fs::path& to) {
+  std::error_code error = platform::rename_exclusively(from, to);
+  if (!error) return error;
+  if (error == std::errc::file_exists || is_occupied(to)) return std::make_error_code(std::errc::file_exists);
+  // Not every file system has that call. The plain one then also names any other cause.
+  fs::rename(from, to, error);
+  return error;
+}
+
+/// How the mounts of cloud buckets say that they cannot rename, or not a folder.
+bool is_lacking(const std::error_code& error) {
+  return error == std::errc::function_not_supported || error == std::errc::not_supported ||
+         error == std::errc::operation_not_supported || error == std::errc::operation_not_permitted ||
+         error == std::errc::cross_device_link || error == std::errc::too_many_files_open;
+}
+
+[[noreturn]] void fail_to_rename(const fs::path& to, const std::error_code& error) {
+  const std::string name = printable(to.string());
+  if (error == std::errc::file_exists) fail("{} appeared during the conversion, and was left as it is", name);
+  if (!is_lacking(error)) fail("cannot write {}: {}", name, error.message());
+  fail(
+      "cannot write {}: its file system does not let nnferry rename it into place ({}), which keeps half-written "
+      "output from showing. Write to a local folder, and copy the result",
+      name, error.message());
 }
 
 void sync_contents(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.is_directory()) sync_contents(entry);
-    File::open(entry).sync();
+    sync_to_disk(entry);
   }
 }
 
@@ -41,10 +55,12 @@ Staging::Staging(const fs::path& destination) {
   for (fs::path folder = parent; !is_occupied(folder); folder = folder.parent_path()) made_parents_.push_back(folder);
   std::error_code error;
   fs::create_directories(parent, error);
-  std::string name = parent / ".nnferry-XXXXXX";
-  if (!error && ::mkdtemp(name.data()) == nullptr) error = {errno, std::generic_category()};
-  if (error) fail("cannot write in {}: {}", printable(parent.native()), error.message());
-  root_ = name;
+  for (std::random_device random; !error && root_.empty();) {
+    const fs::path name = parent / fmt::format(".nnferry-{:08x}", random());
+    if (fs::create_directory(name, error)) root_ = name;
+  }
+  if (error) fail("cannot write in {}: {}", printable(parent.string()), error.message());
+  fs::permissions(root_, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, error);
   fs::create_directory(folder());
 }
 
@@ -54,11 +70,18 @@ Staging::~Staging() {
   for (const fs::path& parent : made_parents_) fs::remove(parent, ignored);
 }
 
-bool Staging::publish_folder(const fs::path& destination) const { return rename_to_vacancy(folder(), destination); }
+bool Staging::publish_folder(const fs::path& destination, const std::vector<std::string>& names) {
+  const std::error_code error = rename_to_vacancy(folder(), destination);
+  if (!error || error == std::errc::file_exists) return !error;
+  if (!is_lacking(error)) fail_to_rename(destination, error);
+  if (!fs::create_directory(destination)) return false;
+  made_parents_.insert(made_parents_.begin(), destination);
+  publish_files(destination, [&] { return Plan{.names = names, .replaces = false}; });
+  return true;
+}
 
 void Staging::publish_files(const fs::path& target, const std::function<Plan()>& make_plan) {
-  const File held = File::open(target);
-  held.lock();
+  const FolderLock lock(target);
   const Plan plan = make_plan();
   const auto is_there = [&](const std::string& name) { return is_occupied(target / name); };
   const bool replaces = plan.replaces && std::ranges::any_of(plan.names, is_there);
@@ -68,8 +91,7 @@ void Staging::publish_files(const fs::path& target, const std::function<Plan()>&
   std::vector<std::pair<fs::path, fs::path>> moves;
   const auto move = [&](const fs::path& from, const fs::path& to) {
     if (!is_occupied(from)) return;
-    if (!rename_to_vacancy(from, to))
-      fail("{} appeared during the conversion, and was left as it is", printable(to.native()));
+    if (const std::error_code error = rename_to_vacancy(from, to)) fail_to_rename(to, error);
     moves.emplace_back(from, to);
   };
   try {
@@ -78,7 +100,7 @@ void Staging::publish_files(const fs::path& target, const std::function<Plan()>&
       if (replaces) move(target / name, backup != plan.backups.end() ? target / backup->second : old / name);
     }
     for (auto name = plan.names.rbegin(); name != plan.names.rend(); ++name) move(folder() / *name, target / *name);
-    if (replaces) held.sync();
+    if (replaces) sync_to_disk(target);
   } catch (...) {
     holds_old_files_ = true;  // Stays set if even putting them back fails.
     for (; !moves.empty(); moves.pop_back()) fs::rename(moves.back().second, moves.back().first);
@@ -91,7 +113,7 @@ void protect_sources(const fs::path& path, const std::vector<std::string>& sourc
   for (const std::string& source : sources) {
     std::error_code ignored;
     if (fs::equivalent(path, source, ignored)) {
-      fail("{} is part of the source model, and is never replaced", printable(path.native()));
+      fail("{} is part of the source model, and is never replaced", printable(path.string()));
     }
   }
 }
@@ -103,7 +125,7 @@ bool is_occupied(const fs::path& path) {
 
 void check_replaceable_file(const fs::path& path, bool force) {
   if (!is_occupied(path)) return;
-  const std::string name = printable(path.native());
+  const std::string name = printable(path.string());
   if (fs::exists(path) && !fs::is_regular_file(path))
     fail("{} exists and is not a file, so not even --force replaces it", name);
   if (!force) fail("{} exists; pass --force to replace it", name);

@@ -21,8 +21,9 @@ class Staging {
   /// Where to write the new files.
   [[nodiscard]] std::filesystem::path folder() const { return root_ / "new"; }
 
-  /// Renames the whole folder to `destination`. False, and changes nothing, if something stands there.
-  [[nodiscard]] bool publish_folder(const std::filesystem::path& destination) const;
+  /// Renames the whole folder to `destination`. False, and changes nothing, if something stands there. Where only files
+  /// can be renamed, they arrive one by one as `Plan::names` do.
+  [[nodiscard]] bool publish_folder(const std::filesystem::path& destination, const std::vector<std::string>& names);
 
   /// What to do in a folder.
   struct Plan {

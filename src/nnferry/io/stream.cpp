@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <future>
 #include <memory>
+#include <mutex>
 
 #include "nnferry/io/file.h"
 
@@ -40,25 +42,63 @@ std::vector<Piece> cut_into_pieces(const std::vector<Bytes>& parts) {
   return pieces;
 }
 
+/// Two threads fetch pieces at once, and write them strictly in order. The kernel would make them take turns anyway,
+/// and the mount of a cloud bucket takes no other order.
+class Turns {
+ public:
+  /// False if the work was given up.
+  bool wait_for(std::size_t piece) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return is_given_up_ || written_ == piece; });
+    return !is_given_up_;
+  }
+
+  void end(bool is_failure) {
+    const std::scoped_lock lock(mutex_);
+    ++written_;
+    is_given_up_ = is_given_up_ || is_failure;
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::size_t written_ = 0;
+  bool is_given_up_ = false;
+};
+
 class PieceWriter {
  public:
   PieceWriter(const File& file, std::int64_t largest) : file_(&file), largest_(static_cast<std::size_t>(largest)) {}
 
+  /// Does what need not wait for the piece's turn.
+  void prepare(const Piece& piece) {
+    position_ = can_copy_ ? piece.source->file_position() : std::nullopt;
+    if (!position_) fetch(piece, 0);
+  }
+
   void write(const Piece& piece) {
-    if (std::optional<FilePosition> position = piece.source->file_position()) {
-      position->offset += piece.from;
-      if (file_->copy_from(*position, piece.to, piece.size)) return;
+    std::int64_t copied = 0;
+    if (position_) {
+      copied = file_->copy_from({position_->path, position_->offset + piece.from}, piece.to, piece.size);
+      can_copy_ = copied == piece.size;
+      if (can_copy_) return;
+      fetch(piece, copied);
     }
-    const auto size = static_cast<std::size_t>(piece.size);
-    if (!buffer_) buffer_ = std::make_unique_for_overwrite<std::byte[]>(largest_);
-    piece.source->read(piece.from, {buffer_.get(), size});
-    file_->write(piece.to, {buffer_.get(), size});
+    file_->write(piece.to + copied, {buffer_.get(), static_cast<std::size_t>(piece.size - copied)});
   }
 
  private:
+  void fetch(const Piece& piece, std::int64_t skipped) {
+    if (!buffer_) buffer_ = std::make_unique_for_overwrite<std::byte[]>(largest_);
+    piece.source->read(piece.from + skipped, {buffer_.get(), static_cast<std::size_t>(piece.size - skipped)});
+  }
+
   const File* file_;
   std::size_t largest_;
   std::unique_ptr<std::byte[]> buffer_;
+  std::optional<FilePosition> position_;
+  bool can_copy_ = true;
 };
 
 }  // namespace
@@ -71,21 +111,22 @@ void write_file(const std::filesystem::path& path, const std::vector<Bytes>& par
   file.reserve(total);
 
   std::atomic<std::size_t> next = 0;
-  std::atomic<std::int64_t> done = 0;
+  Turns turns;
   const auto work = [&](bool reports) {
     PieceWriter writer(file, largest);
     try {
       for (std::size_t index = next++; index < pieces.size(); index = next++) {
+        writer.prepare(pieces[index]);
+        if (!turns.wait_for(index)) return;
         writer.write(pieces[index]);
-        done += pieces[index].size;
-        if (reports && progress) progress(done, total);
+        turns.end(false);
+        if (reports && progress) progress(pieces[index].to + pieces[index].size, total);
       }
     } catch (...) {
-      next = pieces.size();
+      turns.end(true);
       throw;
     }
   };
-  // Writes to one file take turns in the kernel, so two threads are enough: one transposes while the other writes.
   std::future<void> helper = std::async(total > kSmallBytes ? std::launch::async : std::launch::deferred, work, false);
   work(true);
   helper.get();

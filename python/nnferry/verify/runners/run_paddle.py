@@ -24,8 +24,8 @@ def prepare(opening: dict[str, Any]) -> None:
     importlib.import_module("paddle").enable_static()
 
 
-def _is_array(value: Any) -> bool:
-    return type(value).__name__ == "ndarray" and not value.dtype.hasobject
+def _lengths_names(name: str, levels: int) -> list[str]:
+    return [f"{name}_lengths" + (f"_{level}" if level + 1 < levels else "") for level in range(levels)]
 
 
 class _Program:
@@ -39,11 +39,21 @@ class _Program:
         self.nodes: list[tuple[str, str, list[str], list[str]]] = []
         self.outputs: list[str] = []
 
+    def _fed(self, name: str, feeds: dict[str, Any]) -> Any:
+        return feeds[name]
+
     def evaluate(self, feeds: dict[str, Any], names: list[str]) -> dict[str, Any]:
+        import numpy as np
+
         names = [name for name in names if name in self._values]
-        feed = {name: value for name, value in feeds.items() if name in self._inputs}
-        values = self._executor.run(self._program, feed=feed, fetch_list=[self._values[name] for name in names])
-        return {name: value for name, value in zip(names, values) if _is_array(value)}  # noqa: B905
+        feed = {name: self._fed(name, feeds) for name in feeds if name in self._inputs}
+        fetched = self._executor.run(self._program, feed, [self._values[name] for name in names], return_numpy=False)
+        values = {}
+        for name, tensor in zip(names, fetched):  # noqa: B905
+            if hasattr(tensor, "lod"):
+                values[name], levels = np.array(tensor), tensor.recursive_sequence_lengths()
+                values.update(zip(_lengths_names(name, len(levels)), map(np.int64, levels)))  # noqa: B905
+        return values
 
 
 class LegacyProgram(_Program):
@@ -66,6 +76,17 @@ class LegacyProgram(_Program):
         for name in self._inputs:
             block.var(name).desc.set_need_check_feed(False)  # Declared sizes are only hints.
         self._find_values(block)
+        if opening["options"].get("lengths"):
+            self.outputs = opening["options"]["outputs"]
+
+    def _fed(self, name: str, feeds: dict[str, Any]) -> Any:
+        """An input with a LoD is one sequence, unless its lengths are given."""
+        value, levels = feeds[name], self._program.global_block().var(name).lod_level
+        if not levels:
+            return value
+        lone = [[1]] * (levels - 1) + [[len(value)]]
+        lengths = [feeds[each].tolist() for each in _lengths_names(name, levels) if each in feeds] or lone
+        return self._paddle.base.create_lod_tensor(value, lengths, self._paddle.CPUPlace())
 
     def _load_weights(self, files: list[str]) -> None:
         program = self._program

@@ -2,8 +2,8 @@
 
 A runner is given a folder for arrays, and answers each line of JSON on its input with one on its output:
 
-    {files, cut, is_judge}  ->  {version, output_count}, once
-    {inputs, is_traced}     ->  {outputs, files, nodes}, with the inputs in input_0.npy, ... and each value in its file
+    {files, cut, is_judge, options}  ->  {version, output_count}, once
+    {inputs, is_traced}  ->  {outputs, files, nodes}, with the inputs in input_0.npy, ... and each value in its file
 
 Any answer may be {failure} instead, and the first {missing}.
 """

@@ -59,8 +59,8 @@ Dim free_inputs(Graph& graph, const BatchAxes& axes) {
   return batch;
 }
 
-void report_counting(Model copy, const BatchAxes& axes, Diagnostics& diagnostics) {
-  copy.graph = clone(*copy.graph);
+void report_counting(const Model& model, const BatchAxes& axes, Diagnostics& diagnostics) {
+  Model copy = clone(model);
   Graph& graph = *copy.graph;
   const Dim batch = free_inputs(graph, axes);
   Diagnostics frozen_sizes;

@@ -23,6 +23,6 @@ Dim free_inputs(Graph& graph, const BatchAxes& axes);
 
 /// A source that reads its batch size and computes with it would mean something else at another size. Folding hides
 /// that, so this looks at a copy whose inputs are just declared free.
-void report_counting(Model copy, const BatchAxes& axes, Diagnostics& diagnostics);
+void report_counting(const Model& model, const BatchAxes& axes, Diagnostics& diagnostics);
 
 }  // namespace nnferry::batching

@@ -39,10 +39,6 @@ std::string key_of(const Node& node) {
   return key;
 }
 
-bool is_output(const Value& value) {
-  return std::ranges::any_of(value.uses(), [](const Use& use) { return use.node == &use.node->graph().sink(); });
-}
-
 /// Sizes are cheap, and are read where they are needed.
 bool is_size(const Value& value) { return value.elements.has_value(); }
 
@@ -154,7 +150,7 @@ class Hoister {
 
 void merge_duplicates(Graph& graph, Serves target) {
   const bool is_torch = target == Serves::Torch;
-  const auto is_result = [](const Value* value) { return value != nullptr && is_output(*value); };
+  const auto is_result = [](const Value* value) { return value != nullptr && is_output(value); };
   std::unordered_map<std::string, const Node*> seen;
   for (Node* node = graph.first(); node != nullptr;) {
     Node* const next = node->next();

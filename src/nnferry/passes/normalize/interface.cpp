@@ -113,8 +113,7 @@ void cut_at_inputs(Model& model, const std::vector<InputSpec>& specs, const Stri
   Graph& graph = *model.graph;
   const auto is_inner = [&](const InputSpec& spec) { return computed_value(graph, spec.name) != nullptr; };
   if (std::ranges::none_of(specs, is_inner)) return;
-  Model typed = model;
-  typed.graph = clone(graph);
+  Model typed = clone(model);
   infer_types(typed, true);
   Values made;
   for (const InputSpec& spec : specs) {

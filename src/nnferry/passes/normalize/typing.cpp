@@ -37,8 +37,7 @@ Typing infer_types(Model& model, bool of_inner_values) {
     return input->type.dtype == DType::Undefined && !input->type.element;
   };
   if (std::ranges::any_of(graph.inputs, is_untyped)) return {};
-  Model copy = model;
-  copy.graph = clone(graph);
+  Model copy = clone(model);
   remove_dead_nodes(*copy.graph);
   // As an output, a value is followed through whatever replaces its node.
   Values followed = graph.outputs();

@@ -59,10 +59,8 @@ void identity(Node& node) {
   Value* x = &node.required_input(0);
   const Type::Kind lacking = node.version < 14 ? Type::Kind::Sequence : Type::Kind::Optional;
   // A graph's output needs a node of its own in that graph.
-  const auto is_output = [](const Use& use) { return use.node == &use.node->graph().sink(); };
   const bool is_local = x->producer() != nullptr && &x->producer()->graph() == &node.graph();
-  const bool can_go = std::ranges::none_of(node.output()->uses(), is_output) ||
-                      (is_local && std::ranges::none_of(x->uses(), is_output));
+  const bool can_go = !is_output(node.output()) || (is_local && !is_output(x));
   if (x->type.kind == lacking && can_go) replace_node(node, {x});
 }
 

@@ -43,11 +43,9 @@ void evaluate_constants(Graph& graph) {
 }
 
 void share_constants(Graph& graph) {
-  const auto is_output = [](const Use& use) { return use.node == &use.node->graph().sink(); };
   std::unordered_map<std::string, Value*> seen;
   for (Value& value : graph.values()) {
-    if (!value.constant || value.is_weight || value.uses().empty() || std::ranges::any_of(value.uses(), is_output))
-      continue;
+    if (!value.constant || value.is_weight || value.uses().empty() || is_output(&value)) continue;
     std::string key = idioms::key_of(*value.constant);
     if (key.empty()) continue;
     const auto [first, is_new] = seen.try_emplace(std::move(key), &value);

@@ -34,11 +34,11 @@ bool can_lift(const Node& node) {
 void lift(Node& node) {
   if (!node.domain.empty() || node.input(0) == nullptr) return;
   const bool is_old = opset::steps().next(node) != nullptr;
-  if (!schema::since_version("", node.op, node.version) || (is_old && !can_lift(node))) {
+  const bool is_lifted = can_lift(node);
+  if (!schema::since_version("", node.op, node.version) || (is_old && !is_lifted)) {
     node.domain = kHidden;
     return;
   }
-  const bool is_lifted = can_lift(node);
   while (is_lifted && opset::step_up(node)) {
   }
 }
@@ -90,8 +90,7 @@ std::size_t count_nodes(Graph& graph) {
 void simplify(Model& model, int opset) {
   constexpr int kMostRounds = 6;
   for (int round = 0; round < kMostRounds; ++round) {
-    Model trial = model;
-    trial.graph = clone(*model.graph);
+    Model trial = clone(model);
     rewrite(*trial.graph, opset);
     Diagnostics diagnostics;
     retarget(trial, {.opset = opset, .simplify = true}, diagnostics);

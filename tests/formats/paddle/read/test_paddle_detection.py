@@ -199,3 +199,44 @@ def test_rows(case, tmp_path):
 def test_suppression_at_opset_11(case, tmp_path):
     assert len(case.answers()[0][0]) > 10
     case.check(tmp_path, opsets=(11,))
+
+
+def polygons(*shape, corners, seed=0):
+    """Stars round a middle, so most are concave. Every other one runs clockwise, and two are the same."""
+    angles = (np.arange(corners) + 0.8 * uniform(*shape, corners, seed=seed)) * (2 * np.pi / corners)
+    radii = 4 + 8 * uniform(*shape, corners, 1, seed=seed + 1)
+    points = 25 * uniform(*shape, 1, 2, seed=seed + 2) + radii * np.stack([np.cos(angles), np.sin(angles)], -1)
+    points[:, ::2] = points[:, ::2, ::-1].copy()
+    points[:, 1] = points[:, 0]
+    return points.reshape(*shape, -1).astype(np.float32)
+
+
+def upright(*shape):
+    """Rectangles that share edges and corners."""
+    return np.round(boxes(*shape, extent=12))[..., [0, 1, 2, 1, 2, 3, 0, 3]]
+
+
+POLYGONS = [
+    Row(
+        f"op('multiclass_nms3', dict(BBoxes=x, Scores=y), 'Out Index:int32 NmsRoisNum:int32', score_threshold=0.2,"
+        f" nms_top_k=30, keep_top_k=-1, nms_threshold={threshold}, normalized=False, background_label=-1)",
+        shapes,
+        uniform(2, 3, 40),
+        pir=f"C.multiclass_nms3(x, y, None, 0.2, 30, -1, {threshold}, False, 1.0, -1)",
+        free={"x": (0, 1), "y": (0, 2)},
+    )
+    for shapes in (polygons(2, 40, corners=4), polygons(2, 40, corners=8), upright(2, 40))
+    for threshold in (0.0, 0.11, 0.43)
+]
+DEFORMED = Row(
+    "V.deform_conv2d(x, y * 2, weight(6, 2, 3, 2), weight(6), [2, 1], [1, 2], [1, 2], 2, 2, z)",
+    floats(2, 4, 5, 6),
+    floats(2, 24, 3, 8),
+    uniform(2, 12, 3, 8),
+    free={name: (0, 2, 3) for name in "xyz"},
+)
+
+
+@pytest.mark.parametrize("case", cases([*POLYGONS, DEFORMED]))
+def test_at_old_opsets(case, tmp_path):
+    case.check(tmp_path, (11, 18))

@@ -143,7 +143,7 @@ SHAPES = [
         "x.squeeze(), x.squeeze(0), x.squeeze([0, 1]), x.squeeze([-2, 0]), x[0].unsqueeze([0, 0, -1])",
         floats(1, 3, 1, 2),
     ),
-    Row("x.squeeze()", floats(1, 3), free=(0,), refused="fix them with --input"),
+    Row("x.squeeze().sum(0)", floats(1, 3), free=(0,), refused="fix the free sizes with --input"),
     free(
         "x.unsqueeze([1, 3]), x.unsqueeze([2, 0]), x.transpose([2, 0, 1]), x.transpose([1, 0, 2]).transpose([1, 2, 0])"
     ),

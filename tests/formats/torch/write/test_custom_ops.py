@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from onnx import helper, numpy_helper
@@ -195,3 +196,9 @@ def test_force_replaces_only_its_own_copies(tmp_path, functions):
     with pytest.raises(nnferry.Error, match="custom_mine.py is not nnferry's"):
         export(functions.rename(tmp_path / "mine.py"))
     assert Path(out, "custom_mine.py").read_text() == FUNCTIONS
+
+
+@pytest.mark.parametrize("rest", ["y = Cast <to = 1> (t)", "y = Add (t, x)", "u = Shape (t) y = Expand (x, u)"])
+def test_what_follows_from_an_unknown_operator_is_not_listed(rest, tmp_path):
+    onnx.save(parse(f"g (float[2] x) => (y) {{ t = test.Mine (x) {rest} }}"), tmp_path / "model.onnx")
+    assert [problem["operator"] for problem in nnferry.inspect(tmp_path / "model.onnx")["problems"]] == ["test::Mine"]

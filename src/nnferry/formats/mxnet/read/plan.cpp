@@ -18,7 +18,7 @@ std::optional<std::size_t> output_called(const SymbolNode& node, std::string_vie
   if (suffix.empty()) return 0;
   if (node.is_variable()) return std::nullopt;
   if (suffix == "_output" || suffix == "_out" || suffix == "_loss" || suffix == "_loc_target") return 0;
-  if (suffix == "_state_output" || suffix == "_loc_mask") return 1;
+  if (suffix == "_state_output" || suffix == "_loc_mask" || suffix == "_score") return 1;
   if (suffix == "_statecell_output" || suffix == "_cls_target") return 2;
   constexpr std::string_view kNumbered = "_output";
   if (!suffix.starts_with(kNumbered)) return std::nullopt;

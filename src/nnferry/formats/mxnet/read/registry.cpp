@@ -54,4 +54,10 @@ Relate has_rank(std::int64_t rank) {
   };
 }
 
+void relate_regions(Relations& node) {
+  has_rank(4)(node);
+  node.has_dims(1, {-1, 5});
+  node.same_type(1, kResult);
+}
+
 }  // namespace nnferry::mxnet::reading

@@ -48,5 +48,7 @@ void same_type(Relations& node);
 void broadcasts(Relations& node);
 /// The first input and the result have this rank.
 Relate has_rank(std::int64_t rank);
+/// Images, and rows that each name one of them and a box in it.
+void relate_regions(Relations& node);
 
 }  // namespace nnferry::mxnet::reading

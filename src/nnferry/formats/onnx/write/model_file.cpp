@@ -68,7 +68,7 @@ std::int64_t ModelFile::opset() const {
 }
 
 void ModelFile::write(const fs::path& out, bool external_data, bool force, const WriteProgress& progress) const {
-  const fs::path data = out.native() + ".data";
+  const fs::path data = out.string() + ".data";
   const Draft::Files files = draft_->lay_out(data.filename(), external_data);
   const auto make_plan = [&] {
     Staging::Plan plan{{out.filename()}, force};

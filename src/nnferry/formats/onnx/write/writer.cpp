@@ -99,7 +99,7 @@ Translation translation_of(ModelFile file, const Options& options, std::string s
                     summary = std::move(summary),
                     tell = options.on_summary](const std::filesystem::path& out, const WriteProgress& progress) {
     file.write(out, external_data, force, progress);
-    if (tell && !summary.empty()) tell(fmt::format("{}:\n{}", printable(out.native()), summary));
+    if (tell && !summary.empty()) tell(fmt::format("{}:\n{}", printable(out.string()), summary));
   }};
 }
 

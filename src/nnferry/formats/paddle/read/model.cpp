@@ -17,14 +17,14 @@
 namespace nnferry::paddle {
 namespace {
 
-/// Marks the variables that anything reads, and counts the operators.
+/// Notes what reads each variable, and counts the operators.
 void survey(const Block& block, Program& program, Model& model) {
-  for (const VariableId id : block.yields) program.variables[id].is_read = true;
+  for (const VariableId id : block.yields) program.variables[id].readers.push_back(nullptr);
   for (const Operation& operation : block.operations) {
     ++model.source_operators[operation.type];
     for (const Block& inner : operation.blocks) survey(inner, program, model);
     for (const Slot& slot : operation.inputs) {
-      for (const VariableId id : slot.variables) program.variables[id].is_read = true;
+      for (const VariableId id : slot.variables) program.variables[id].readers.push_back(&operation);
     }
   }
 }
@@ -83,11 +83,82 @@ std::vector<Terminal> choose_outputs(const Program& program, const Strings& name
   return outputs;
 }
 
+/// A program that drops whichever axes are 1 was written for images of several sizes. Where Paddle does not check the
+/// recorded ones, they are only those of its training.
+bool takes_any_image(const Program& program, const Variable& input, const Type& type) {
+  const auto drops_any_axis = [](const Operation& operation) {
+    return operation.type == "squeeze2" && operation.attributes.get<Ints>("axes").value_or(Ints()).empty();
+  };
+  return !input.checks_feed && type.rank() == 4 && !type.shape->front().is_static() &&
+         std::ranges::any_of(program.main.operations, drops_any_axis);
+}
+
+std::string lengths_name(const std::string& name, std::size_t level, std::size_t levels) {
+  return level + 1 == levels ? name + "_lengths" : fmt::format("{}_lengths_{}", name, level);
+}
+
+/// An input with a LoD is one sequence, unless its lengths are inputs too.
+void add_lods(const Program& program, bool has_lengths, Graph& graph, Translator& translator) {
+  Builder& b = translator.builder();
+  for (const Terminal& input : program.inputs) {
+    const Term rows(b, translator.held(input.variable).front());
+    const std::size_t levels = rows.value()->type.rank() > 0 ? program.variables[input.variable].lod_levels : 0;
+    b.set_origin(std::make_shared<Origin>(Origin{.name = input.name, .op = "feed"}));
+    Lod lod;
+    for (std::size_t level = 0; level < levels; ++level) {
+      if (!has_lengths) {
+        lod.push_back(Sequences::alike(b, 1, level + 1 == levels ? rows.size(0) : 1));
+        continue;
+      }
+      const std::string name = lengths_name(input.name, level, levels);
+      if (std::ranges::count(graph.inputs, name, &Value::name) > 0)
+        fail("it has an input '{}' already", printable(name));
+      graph.inputs.push_back(graph.add_value(name, Type::tensor(DType::Int64, unknown_shape(1))));
+      lod.push_back(Sequences::of_lengths({b, graph.inputs.back()}));
+    }
+    translator.set_lod(input.variable, std::move(lod));
+  }
+}
+
+/// For the outputs whose sequences have other lengths than an input's.
+void add_lengths_outputs(const std::vector<Terminal>& outputs, Graph& graph, Translator& translator) {
+  for (const Terminal& output : outputs) {
+    translator.builder().set_origin(std::make_shared<Origin>(Origin{.name = output.name, .op = "fetch"}));
+    const Lod& lod = translator.lod(output.variable);
+    for (std::size_t level = 0; level < lod.size(); ++level) {
+      Value* lengths = lod[level].lengths().value();
+      if (std::ranges::count(graph.inputs, lengths) == 0)
+        graph.add_output(lengths, {lengths_name(output.name, level, lod.size()), lengths->type});
+    }
+  }
+}
+
+void rename_outputs(std::vector<Terminal>& outputs, const std::vector<std::pair<std::string, std::string>>& names) {
+  Strings old_names;
+  for (const Terminal& output : outputs) old_names.push_back(output.name);
+  for (std::size_t i = 0; const auto& [from, to] : names) {
+    if (from.empty() && names.size() != outputs.size())
+      fail("it has {} outputs, but {} names were given", outputs.size(), names.size());
+    const std::size_t place = from.empty() ? i++ : std::ranges::find(old_names, from) - old_names.begin();
+    if (place == outputs.size()) fail("it has no output '{}'{}", printable(from), suggest_names(from, old_names));
+    outputs[place].name = to;
+  }
+  for (const auto& [from, to] : names) {
+    if (to.empty() || std::ranges::count(outputs, to, &Terminal::name) > 1)
+      fail("'{}' cannot be an output's name: each needs one of its own", printable(to));
+  }
+}
+
 void add_inputs(Program& program, const std::vector<InputSpec>& specs, Graph& graph, Translator& translator) {
   std::ranges::stable_sort(program.inputs, {}, &Terminal::column);
   for (const Terminal& input : program.inputs) {
     const std::vector<Type>& types = program.variables[input.variable].types;
     Type type = types.size() == 1 ? types.front() : Type();
+    const Variable& variable = program.variables[input.variable];
+    if (takes_any_image(program, variable, type))
+      type.shape = Shape{type.shape->at(0), type.shape->at(1), Dim::size(), Dim::size()};
+    if (variable.lod_levels > 0 && type.rank() > 0 && !type.shape->front().is_static())
+      type.shape->front() = Dim::size(input.name + "_length");
     // Even the recorded rank is only a hint.
     if (std::ranges::count(specs, input.name, &InputSpec::name) > 0) type = type.without_shape();
     translator.held(input.variable) = {graph.inputs.emplace_back(graph.add_value(input.name, type))};
@@ -148,13 +219,15 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
               .declares_weights = true};
   Graph& graph = *model.graph;
   const bool is_cut = cut_at_inputs(program, options.inputs);
-  const std::vector<Terminal> outputs = choose_outputs(program, options.outputs);
-  for (const Terminal& output : outputs) program.variables[output.variable].is_read = true;
+  std::vector<Terminal> outputs = choose_outputs(program, options.outputs);
+  rename_outputs(outputs, options.output_names);
+  for (const Terminal& output : outputs) program.variables[output.variable].readers.push_back(nullptr);
   survey(program.main, program, model);
   if (model.source_operators.empty()) model.source_operators["fetch"] = outputs.size();
 
   Translator translator(program, graph, options);
   add_inputs(program, options.inputs, graph, translator);
+  add_lods(program, options.lengths, graph, translator);
   const Values parameters = add_weights(program, weights, graph, translator);
   translator.run(program.main);
   for (const Terminal& output : outputs) {
@@ -172,6 +245,7 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
     graph.add_output(value, {output.name, value->type});
   }
 
+  if (options.lengths) add_lengths_outputs(outputs, graph, translator);
   tidy(graph);
   release_weights(parameters);
   if (is_cut || !options.outputs.empty())

@@ -157,6 +157,26 @@ Value* Op::complex_input(std::string_view name) {
   return parts;
 }
 
+Lod Op::lod(std::string_view name, std::size_t index) {
+  const Slot* slot = read(name).slot;
+  return slot != nullptr && index < slot->variables.size() ? translator_->lod(slot->variables[index]) : Lod();
+}
+
+Sequences Op::sequences(std::string_view name, std::size_t index) {
+  if (const Lod levels = lod(name, index); !levels.empty()) return levels.back();
+  const Values tensors = inputs(name);
+  if (index >= tensors.size()) fail("its operand {} is missing", name);
+  // A file need not record that an input has a LoD.
+  Builder& b = translator_->builder();
+  if (translator_->has_lone_sequences()) return Sequences::alike(b, 1, Term(b, tensors[index]).size(0));
+  throw UnknownShape(fmt::format("the lengths of the sequences in its operand {} are not known", name));
+}
+
+void Op::set_lod(std::string_view result, Lod lod, std::size_t index) {
+  const std::optional<std::size_t> slot = output_slot(result);
+  if (slot && is_legacy() && index < count(result)) lods_[operation_->outputs[*slot].variables[index]] = std::move(lod);
+}
+
 Ints Op::ints(std::string_view name, Ints fallback) {
   const Found found = read(name);
   if (found.attribute != nullptr) return numbers_in<std::int64_t>(*found.attribute, name);
@@ -229,7 +249,7 @@ std::optional<std::size_t> Op::output_slot(std::string_view result) const {
 bool Op::wants(std::string_view result) const {
   const std::optional<std::size_t> slot = output_slot(result);
   return slot && std::ranges::any_of(operation_->outputs[*slot].variables,
-                                     [this](VariableId id) { return translator_->variable(id).is_read; });
+                                     [this](VariableId id) { return translator_->variable(id).is_read(); });
 }
 
 std::size_t Op::count(std::string_view result) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,6 +11,7 @@
 
 #include "nnferry/build/builder.h"
 #include "nnferry/convert/attribute_reader.h"
+#include "nnferry/formats/paddle/read/sequences.h"
 
 namespace nnferry::paddle {
 
@@ -42,6 +44,11 @@ class Op {
   /// an operand, and it gives null for a real one.
   Value* complex_input(std::string_view name);
 
+  /// The LoD of one of the operand's tensors. Empty if that is plain, or omitted.
+  Lod lod(std::string_view name, std::size_t index = 0);
+  /// Its last level. Throws if it has none.
+  Sequences sequences(std::string_view name, std::size_t index = 0);
+
   /// Settings that must be known when converting. Each may be an attribute of any numeric width, a constant tensor or
   /// a list of them. Without a fallback it is required. One that is computed at run time is refused.
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> fallback = std::nullopt);
@@ -73,6 +80,10 @@ class Op {
   /// Gives a result by name, where returning it will not do. An omitted result is dropped.
   void set(std::string_view result, const Values& values);
 
+  /// For a result that does not simply keep an operand's LoD.
+  void set_lod(std::string_view result, Lod lod, std::size_t index = 0);
+  [[nodiscard]] const std::map<std::size_t, Lod>& result_lods() const { return lods_; }
+
   /// For control flow.
   [[nodiscard]] Translator& translator() const { return *translator_; }
   [[nodiscard]] const Operation& operation() const { return *operation_; }
@@ -93,6 +104,7 @@ class Op {
   AttributeReader attributes_;
   std::set<std::string, std::less<>> read_operands_;
   std::vector<Values> results_;
+  std::map<std::size_t, Lod> lods_;  ///< By variable.
 };
 
 }  // namespace nnferry::paddle

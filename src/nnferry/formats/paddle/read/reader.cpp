@@ -42,14 +42,21 @@ class PaddleReader final : public Reader {
     for (const fs::path& file : files) {
       if (is_training_checkpoint(file))
         return fmt::format("Paddle training weights without a program; {}", kExportAdvice);
-      if (!starts_like_weights(file_head(file, kSampledBytes)) && !file.native().ends_with(".pdiparams.info")) continue;
+      if (!starts_like_weights(file_head(file, kSampledBytes)) && !file.string().ends_with(".pdiparams.info")) continue;
       const Paths programs = find_models(files_at(fs::absolute(file).parent_path()));
       if (programs.empty())
         return "Paddle weights without a program; they need the .json, .pdmodel or __model__ file of the same export";
       return fmt::format("Paddle weights, not the program; convert {} beside it",
-                         printable(programs.front().filename().native()));
+                         printable(programs.front().filename().string()));
     }
     return std::nullopt;
+  }
+
+  [[nodiscard]] Strings own_flags(const ReadOptions& options) const override {
+    Strings given;
+    if (options.lengths) given.emplace_back("--lengths");
+    if (!options.output_names.empty()) given.emplace_back("--output_names");
+    return given;
   }
 
   [[nodiscard]] Model read(const fs::path& program, const ReadOptions& options) const override {

@@ -46,9 +46,10 @@ Type with_free_sizes(Type type) {
 }
 
 /// Puts the variables that it is shown back as they were. What a nested graph made must not outlive it in them.
+template <typename Held>
 class Restorer {
  public:
-  explicit Restorer(std::vector<Values>& values) : values_(&values) {}
+  explicit Restorer(std::vector<Held>& values) : values_(&values) {}
   Restorer(const Restorer&) = delete;
   Restorer& operator=(const Restorer&) = delete;
   ~Restorer() {
@@ -57,13 +58,9 @@ class Restorer {
   void save(VariableId id) { saved_.try_emplace(id, (*values_)[id]); }
 
  private:
-  std::vector<Values>* values_;
-  std::map<VariableId, Values> saved_;
+  std::vector<Held>* values_;
+  std::map<VariableId, Held> saved_;
 };
-
-bool is_stand_in(const Value* value) {
-  return value->producer() != nullptr && value->producer()->full_name() == Translator::kStandIn;
-}
 
 }  // namespace
 
@@ -95,7 +92,7 @@ Values Translator::read(const VariableIds& ids) {
 VariableIds Translator::written_by(const Block& block) const {
   std::set<VariableId> written;
   collect_writes(block, written);
-  std::erase_if(written, [&](VariableId id) { return variable(id).depth >= block.depth || !variable(id).is_read; });
+  std::erase_if(written, [&](VariableId id) { return variable(id).depth >= block.depth || !variable(id).is_read(); });
   return {written.begin(), written.end()};
 }
 
@@ -110,7 +107,12 @@ Values Translator::call(const Block& block, const VariableIds& bound, const Valu
   std::set<VariableId> changed(bound.begin(), bound.end());
   collect_writes(block, changed);
   Restorer restorer(values_);
-  for (const VariableId id : changed) restorer.save(id);
+  Restorer lod_restorer(lods_);
+  for (const VariableId id : changed) {
+    restorer.save(id);
+    lods_[id].clear();  // No lengths are carried in or out.
+    lod_restorer.save(id);
+  }
   for (std::size_t i = 0; i < bound.size(); ++i) {
     if (values[i] != nullptr) values_[bound[i]] = {values[i]};
   }
@@ -118,6 +120,45 @@ Values Translator::call(const Block& block, const VariableIds& bound, const Valu
   Values held;
   for (const VariableId id : results) held.push_back(current(id));
   return held;
+}
+
+void Translator::set_lod(VariableId id, Lod lod) {
+  for (const Sequences& level : lod) has_lone_sequences_ = has_lone_sequences_ && level.is_lone();
+  lods_[id] = std::move(lod);
+}
+
+bool Translator::is_read_once(const Value* value) const {
+  std::size_t readers = 0;
+  for (VariableId id = 0; id < values_.size(); ++id) {
+    if (std::ranges::count(values_[id], value) > 0) readers += variable(id).readers.size();
+  }
+  return readers == 1;
+}
+
+/// Nearly every operator passes on the LoD of its first operand that has one, if it keeps the rows. Where the sizes do
+/// not prove that, the file's record of the result decides.
+std::map<VariableId, Lod> Translator::inherited_lods(const Operation& operation,
+                                                     const std::vector<Values>& results) const {
+  std::optional<VariableId> source;
+  for (const Slot& slot : operation.inputs) {
+    for (const VariableId id : slot.variables) {
+      const bool is_main = slot.name == "X" && id == slot.variables.front();
+      if (!lods_[id].empty() && values_[id].size() == 1 && (!source || is_main)) source = id;
+    }
+  }
+  const auto rows = [](const Value* value) {
+    return value->type.rank() > 0 ? value->type.shape->front() : Dim::size();
+  };
+  std::map<VariableId, Lod> lods;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const VariableIds& ids = operation.outputs[i].variables;
+    for (std::size_t k = 0; k < ids.size() && results[i].size() == ids.size(); ++k) {
+      const bool inherits =
+          source && (rows(results[i][k]) == rows(values_[*source][0]) || variable(ids[k]).lod_levels > 0);
+      lods[ids[k]] = inherits ? lods_[*source] : Lod();
+    }
+  }
+  return lods;
 }
 
 Value* Translator::current(VariableId id) {
@@ -131,16 +172,19 @@ void Translator::run(const Operation& operation) {
   const Converter* converter = find(all.of_format(program_->is_legacy), operation.type, program_->is_legacy);
   const std::shared_ptr<const Origin> origin = origin_of(operation, converter);
   builder_.set_origin(origin);
-  const auto stand_in = [&](std::string reason, std::string advice) {
+  const auto stand_in = [&](std::string reason, std::string advice, bool may_follow = false) {
     builder_.set_origin(origin);
-    return opaque(operation, kStandIn, {{"reason", std::move(reason)}, {"advice", std::move(advice)}});
+    Attributes problem{{"reason", std::move(reason)}, {"advice", std::move(advice)}};
+    if (may_follow && reads_stand_in(operation)) problem.set("follows", std::int64_t{1});
+    return opaque(operation, kStandIn, std::move(problem));
   };
   std::vector<Values> results;
+  std::map<VariableId, Lod> lods;
   try {
     if (const auto renamed = options_->renamed_ops.find(origin->op); renamed != options_->renamed_ops.end()) {
       results = convert_custom(operation, renamed->second);
     } else if (converter != nullptr) {
-      results = convert(operation, *converter);
+      results = convert(operation, *converter, lods);
     } else if (const std::string* reason = find(all.refusals(), operation.type, program_->is_legacy)) {
       results = stand_in(*reason, "");
     } else {
@@ -148,14 +192,20 @@ void Translator::run(const Operation& operation) {
                          "cut the model before it with --output, or map a custom operator to an ONNX one with "
                          "--rename-op OP=DOMAIN::NAME");
     }
+  } catch (const Misfit& error) {
+    results = stand_in(error.what(), "", true);
+  } catch (const UnknownShape& error) {
+    results = stand_in(error.what(), "", true);
   } catch (const Error& error) {
-    results = stand_in(error.what(), "");
+    results = stand_in(error.what(), "", reads_untyped(operation));
   }
+  lods.merge(inherited_lods(operation, results));
+  for (auto& [id, lod] : lods) set_lod(id, std::move(lod));
   for (std::size_t i = 0; i < operation.outputs.size(); ++i) {
     const Slot& slot = operation.outputs[i];
     // Training would update a parameter here, like the statistics of a batch_norm. In inference it keeps its value.
     const auto is_missed = [&](VariableId id) {
-      return variable(id).is_read && (values_[id].empty() || values_[id].front()->role != Role::State);
+      return variable(id).is_read() && (values_[id].empty() || values_[id].front()->role != Role::State);
     };
     if (results[i].empty() && operation.blocks.empty() && std::ranges::any_of(slot.variables, is_missed)) {
       const std::string name = slot.name.empty() ? std::to_string(i) : printable(slot.name);
@@ -165,10 +215,13 @@ void Translator::run(const Operation& operation) {
   }
 }
 
-std::vector<Values> Translator::convert(const Operation& operation, const Converter& converter) {
+std::vector<Values> Translator::convert(const Operation& operation, const Converter& converter,
+                                        std::map<VariableId, Lod>& lods) {
   const auto attempt = [&] {
     Op op(*this, operation, *converter.signature);
-    return op.finish(converter.convert(op, builder_).values);
+    std::vector<Values> results = op.finish(converter.convert(op, builder_).values);
+    lods = op.result_lods();
+    return results;
   };
   if (!program_->is_legacy || !operation.blocks.empty()) return attempt();
   try {
@@ -207,11 +260,6 @@ std::vector<Values> Translator::opaque(const Operation& operation, std::string_v
     if (slot.variables.empty() && slot.name.empty()) inputs.push_back(nullptr);
     for (const VariableId id : slot.variables) inputs.insert(inputs.end(), values_[id].begin(), values_[id].end());
   }
-  // Whatever fails on a stand-in's result may fail for that alone.
-  const bool is_consequence =
-      name == kStandIn && attributes.text("advice", "").empty() &&
-      std::ranges::any_of(inputs, [](const Value* input) { return input != nullptr && is_stand_in(input); });
-  if (is_consequence) attributes.set("follows", std::int64_t{1});
   std::vector<Type> types;
   for (const Slot& slot : operation.outputs) {
     for (const Type& type : declared(slot)) types.push_back(options_->inputs.empty() ? type : with_free_sizes(type));
@@ -223,6 +271,26 @@ std::vector<Values> Translator::opaque(const Operation& operation, std::string_v
     next += std::ssize(results.back());
   }
   return results;
+}
+
+Values Translator::operands_of(const Operation& operation) const {
+  Values operands;
+  for (const Slot& slot : operation.inputs) {
+    for (const VariableId id : slot.variables) operands.insert(operands.end(), values_[id].begin(), values_[id].end());
+  }
+  return operands;
+}
+
+/// A stand-in's result has no more than the recorded type, so a shape may be lacking for that alone.
+bool Translator::reads_stand_in(const Operation& operation) const {
+  return std::ranges::any_of(operands_of(operation),
+                             [](const Value* value) { return is(value->producer(), kStandIn); });
+}
+
+bool Translator::reads_untyped(const Operation& operation) const {
+  return std::ranges::any_of(operands_of(operation), [](const Value* value) {
+    return value->type.dtype == DType::Undefined && !value->type.element;
+  });
 }
 
 void Translator::bind(const Slot& slot, const Values& values) {

@@ -15,6 +15,7 @@
 #include "nnferry/formats/torch/write/passes/frozen.h"
 #include "nnferry/formats/torch/write/passes/genai.h"
 #include "nnferry/formats/torch/write/passes/parameters.h"
+#include "nnferry/formats/torch/write/passes/squeezes.h"
 #include "nnferry/formats/torch/write/python/tidy.h"
 #include "nnferry/formats/torch/write/signature.h"
 #include "nnferry/passes/idioms/branches.h"
@@ -80,6 +81,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     if (!options.flat) premises = recover_idioms(graph, model.provenance, cache && cache->past());
     if (!options.flat) absorb_convolution_biases(graph, model.provenance.is_pytorch());
     fuse_linear_layers(graph);
+    restore_squeezes(graph);
     if (!options.flat) {
       restore_keys(graph);
       restore_builder_layers(model);

@@ -12,7 +12,7 @@ TranslateOptions translate_options(const Options& options) {
   for (const std::string& text : options.custom_ops) {
     const CustomOp& custom = result.custom_ops.emplace_back(CustomOp::parse(text));
     if (!custom.file.empty() && file_bytes(custom.file)->read_all().find(custom.function) == std::string::npos) {
-      fail("{} does not define {}", printable(custom.file.native()), custom.function);
+      fail("{} does not define {}", printable(custom.file.string()), custom.function);
     }
   }
   return result;
@@ -20,19 +20,22 @@ TranslateOptions translate_options(const Options& options) {
 
 void write(const Program& program, const Strings& sources, const Options& options, const fs::path& out,
            const WriteProgress& progress) {
-  RecordedOptions recorded{options.inputs,     options.outputs,  {}, options.dynamic_batch, options.flat,
-                           options.dequantize, options.constants};
+  RecordedOptions recorded{options.inputs,        options.outputs, {},
+                           options.dynamic_batch, options.flat,    options.dequantize,
+                           options.constants,     options.lengths, options.signature,
+                           options.channels_first};
   if (options.weights) {
     recorded.weights = fs::absolute(*options.weights)
                            .lexically_normal()
-                           .lexically_relative(fs::absolute(sources.at(0)).lexically_normal().parent_path());
+                           .lexically_relative(fs::absolute(sources.at(0)).lexically_normal().parent_path())
+                           .generic_string();
   }
   for (const fs::path& backup : write_package(program, out, {options.force, sources, std::move(recorded)}, progress)) {
     if (!options.on_note) continue;
-    options.on_note(fmt::format("{} was not as nnferry wrote it, and is kept as {}", backup.stem().native(),
-                                printable(backup.native())));
+    options.on_note(fmt::format("{} was not as nnferry wrote it, and is kept as {}", backup.stem().string(),
+                                printable(backup.string())));
   }
-  if (options.on_summary) options.on_summary(fmt::format("{}: {}", printable(out.native()), summarize(program)));
+  if (options.on_summary) options.on_summary(fmt::format("{}: {}", printable(out.string()), summarize(program)));
 }
 
 class TorchWriter final : public Writer {

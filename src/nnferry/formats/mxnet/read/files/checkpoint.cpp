@@ -69,7 +69,7 @@ Params read_params_file(const fs::path& path) {
   try {
     return read_params(bytes);
   } catch (const Error& error) {
-    fail("{}: {}", printable(path.native()), error.what());
+    fail("{}: {}", printable(path.string()), error.what());
   }
 }
 
@@ -81,7 +81,7 @@ std::optional<fs::path> find_params(const fs::path& symbol_file, const Symbol& s
   if (found.empty()) found = params_by_content(files, symbol);
   if (found.size() <= 1) return found.empty() ? std::nullopt : std::optional(found.front());
   Strings names;
-  for (const fs::path& file : found) names.push_back(printable(file.filename().native()));
+  for (const fs::path& file : found) names.push_back(printable(file.filename().string()));
   fail("several params files stand beside it; name one of {} with --weights", fmt::join(names, ", "));
 }
 

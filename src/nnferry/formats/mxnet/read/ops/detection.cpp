@@ -115,12 +115,6 @@ void convert_roi_align(Op& op) {
   op.result(without_padding(y, images));
 }
 
-void relate_regions(Relations& node) {
-  has_rank(4)(node);
-  node.has_dims(1, {-1, 5});
-  node.same_type(1, kResult);
-}
-
 void relate_box_decode(Relations& node) {
   same_shape(node);
   node.has_dims(0, {-1, -1, 4});

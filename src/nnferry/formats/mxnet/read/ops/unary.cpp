@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "nnferry/build/arithmetic.h"
 #include "nnferry/formats/mxnet/read/op.h"
 #include "nnferry/formats/mxnet/read/relations.h"
 
@@ -13,14 +14,6 @@ Term one_over(const Term& x) { return x.apply("Reciprocal"); }
 
 /// Unlike ONNX's Sign, it takes NaN to 0.
 Term sign(const Term& x) { return (x > 0).cast(x.dtype()) - (x < 0).cast(x.dtype()); }
-
-Term truncated(const Term& x) { return where(x < 0, x.apply("Ceil"), x.apply("Floor")); }
-
-/// Halves go away from zero. Adding 0.5 first would round twice.
-Term rounded(const Term& x) {
-  const Term whole = truncated(x);
-  return where((x - whole).apply("Abs") >= 0.5, whole + x.apply("Sign"), whole);
-}
 
 /// Halves go down.
 Term nearest(const Term& x) {
@@ -116,7 +109,7 @@ void add_unary_ops(Converters& registry) {
   add_rounding("ceil", [](const Term& x) { return x.apply("Ceil"); });
   add_rounding("trunc", truncated);
   add_rounding("fix", truncated);
-  add_rounding("round", rounded);
+  add_rounding("round", rounded_away);
   add_rounding("rint", nearest);
   registry.add_elementwise("clip", convert_clip);
   registry.add_elementwise("smooth_l1", convert_smooth_l1);

@@ -108,6 +108,8 @@ class LegacyReader {
       const int kind = declared.type().kind();
       const bool is_stored = declared.is_stored() && (kind == kDenseTensor || kind == kSelectedRows);
       Variable variable{name, {type_of(declared.type())}, is_stored ? 0 : static_cast<int>(scopes_.size())};
+      variable.lod_levels = std::clamp(declared.type().dense().lod_level(), 0, limits::kNesting);
+      variable.checks_feed = declared.checks_feed();
       if (is_stored && !stored_.contains(name)) program_.parameters.push_back(stored_[name] = add(variable));
       scope[name] = is_stored ? stored_[name] : add(std::move(variable));
     }

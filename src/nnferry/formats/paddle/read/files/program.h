@@ -17,12 +17,19 @@ namespace nnferry::paddle {
 using VariableId = std::size_t;
 using VariableIds = std::vector<VariableId>;
 
+struct Operation;
+
 struct Variable {
   std::string name;
   /// The recorded type: one, or one for each tensor of a PIR list. A tensor array is a sequence.
   std::vector<Type> types;
   int depth = 0;  ///< Of the block that declares it. The main block's is 0.
-  bool is_read = false;
+  int lod_levels = 0;
+  bool checks_feed = true;  ///< Paddle 1 at first let an input have any shape, whatever was recorded.
+  /// Null stands for being an output of the model or of a block.
+  std::vector<const Operation*> readers;
+
+  [[nodiscard]] bool is_read() const { return !readers.empty(); }
 };
 
 struct Slot {

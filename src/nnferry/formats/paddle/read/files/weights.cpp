@@ -17,7 +17,7 @@ using Declarations = std::map<std::string, Type>;
 class Records {
  public:
   explicit Records(const fs::path& path)
-      : bytes_(file_bytes(path)), file_(File::open(path)), name_(printable(path.native())) {}
+      : bytes_(file_bytes(path)), file_(File::open(path)), name_(printable(path.string())) {}
 
   Tensor next(const std::string& parameter, const Type& declared) {
     parameter_ = printable(parameter);
@@ -103,7 +103,7 @@ class Records {
 
 Weights read_combined(const fs::path& path, const Declarations& declarations) {
   if (is_training_checkpoint(path))
-    fail("{} holds training weights, which do not pair with a program; {}", printable(path.native()), kExportAdvice);
+    fail("{} holds training weights, which do not pair with a program; {}", printable(path.string()), kExportAdvice);
   Weights weights{.files = {path}};
   Records records(path);
   for (const auto& [name, declared] : declarations) weights.tensors.emplace(name, records.next(name, declared));
@@ -160,7 +160,7 @@ Weights read_beside(const fs::path& program, const Declarations& declarations) {
   if (checkpoints.size() == 1 && !is_training_checkpoint(folder / checkpoints.front()))
     return combined(checkpoints.front());
   fail("its weight file {} is missing: the program declares {} parameters; {}",
-       printable((program.parent_path() / (stem + ".pdiparams")).native()), declarations.size(),
+       printable((program.parent_path() / (stem + ".pdiparams")).string()), declarations.size(),
        checkpoints.empty() ? std::string("put the weights beside it, or name them with --weights")
                            : fmt::format("{} holds training weights, which will not do; {}",
                                          printable(checkpoints.front()), kExportAdvice));

@@ -167,9 +167,14 @@ Results convert_box_coder(Op& op, Builder& b) {
 
 Results convert_box_clip(Op& op, Builder& b) {
   Value* boxes = op.input("input");
-  require_one_image(op.input("im_info"), boxes);
-  Value* info = b.reshape(op.input("im_info"), Ints{3});
-  Value* extent = b.div(b.gather(info, b.ints({1, 0, 1, 0})), b.gather(info, b.integer(2)));
+  Value* info = op.input("im_info");
+  if (const Lod lod = op.lod("input"); !lod.empty() && !lod.back().is_lone() && fixed_size(info, 0) != 1) {
+    info = b.gather(info, lod.back().owners().with_trailing_axes(rank_of(boxes) - 2).value());
+  } else {
+    if (lod.empty()) require_one_image(info, boxes);
+    info = b.reshape(info, Ints{3});
+  }
+  Value* extent = b.div(b.gather(info, b.ints({1, 0, 1, 0}), -1), b.gather(info, b.ints({2}), -1));
   return b.op("Relu", {b.op("Min", {boxes, b.sub(b.op("Floor", {b.add(extent, 0.5)}), 1.0)})});
 }
 

@@ -178,41 +178,9 @@ void add_control_flow_ops(Converters& r) {
   r.add("builtin.split: list* -> ...", [](Op& op, Builder& /*b*/) { return op.inputs("list"); });
   r.add("builtin.slice: list* -> out", list_element);
   r.refuse({"py_func", "pylayer", "run_program"}, "it calls back into Python");
-  r.refuse(
-      {"lstm",
-       "lstmp",
-       "gru",
-       "attention_lstm",
-       "fusion_lstm",
-       "fusion_gru",
-       "crf_decoding",
-       "ctc_align",
-       "beam_search",
-       "beam_search_decode",
-       "array_to_lod_tensor",
-       "lod_tensor_to_array",
-       "lod_rank_table",
-       "max_sequence_len",
-       "merge_lod_tensor",
-       "split_lod_tensor",
-       "reorder_lod_tensor_by_rank",
-       "shrink_rnn_memory",
-       "row_conv",
-       "sequence_concat",
-       "sequence_conv",
-       "sequence_enumerate",
-       "sequence_erase",
-       "sequence_expand",
-       "sequence_expand_as",
-       "sequence_pad",
-       "sequence_pool",
-       "sequence_reshape",
-       "sequence_reverse",
-       "sequence_scatter",
-       "sequence_slice",
-       "sequence_softmax",
-       "sequence_unpad"},
-      "it works on LoD sequences, whose lengths travel outside the tensor; export the model with padded sequences");
+  r.refuse({"array_to_lod_tensor", "lod_tensor_to_array", "lod_rank_table", "max_sequence_len", "merge_lod_tensor",
+            "split_lod_tensor", "reorder_lod_tensor_by_rank", "shrink_rnn_memory", "beam_search", "beam_search_decode"},
+           "it is part of a loop whose batch of sequences changes from turn to turn, which has no converter");
 }
 
 }  // namespace nnferry::paddle

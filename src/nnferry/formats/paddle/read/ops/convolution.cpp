@@ -18,12 +18,23 @@ Attributes attributes_of(Op& op, const Window& window) {
   return attributes;
 }
 
+/// Paddle's division truncates, so an input that is less than a stride too small still gives one element.
+void pad_for_one_window(Window& window, const Value* x) {
+  for (std::int64_t axis = 0; axis < window.rank(); ++axis) {
+    std::int64_t& end = window.pads[axis + window.rank()];
+    const std::int64_t size = fixed_size(x, axis + 2).value_or(window.span(axis));
+    const std::int64_t lacking = window.span(axis) - (size + window.pads[axis] + end);
+    if (lacking > 0 && lacking < window.strides[axis]) end += lacking;
+  }
+}
+
 Results convert_conv(Op& op, Builder& b) {
   Value* filter = op.input("filter");
   return with_channels_first(op, b, op.input("x"), [&](Value* x) {
-    const Window window = window_of(op, x, filter);
+    Window window = window_of(op, x, filter);
     Attributes attributes = attributes_of(op, window);
     if (window.knows_pads()) {
+      pad_for_one_window(window, x);
       attributes.set("pads", window.pads);
     } else if (window.covers_strides()) {
       attributes.set("auto_pad", std::string("SAME_UPPER"));

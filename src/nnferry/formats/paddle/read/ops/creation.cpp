@@ -111,7 +111,7 @@ Value* cast(Op& op, Builder& b) {
 }
 
 Value* copy(Op& op, Builder& /*b*/) {
-  op.ignore({"output", "dst_place_type", "y", "target_lod", "append"});
+  op.ignore({"output", "dst_place_type"});
   Value* parts = op.complex_input("x");
   return parts != nullptr ? parts : op.input("x");
 }
@@ -152,7 +152,6 @@ void add_creation_ops(Converters& r) {
   r.add("assign_array: x -> out", copy);
   r.add("assign_out: x output -> out", copy);
 
-  r.add("lod_reset: x y? -> out | =", copy);  // Whatever would read the new offsets is refused.
   r.add("print: in -> out | =: In -> Out", print);
   r.add("shape: input -> out | =: Input -> Out",
         [](Op& op, Builder& b) { return b.cast(b.shape(op.input("input")), DType::Int32); });

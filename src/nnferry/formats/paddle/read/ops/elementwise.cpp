@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "nnferry/build/arithmetic.h"
 #include "nnferry/formats/paddle/read/ops/shared/operands.h"
 #include "nnferry/formats/paddle/read/registry.h"
 
@@ -44,27 +45,13 @@ Convert rounding(const std::function<Value*(Op&, Builder&, Value*)>& compute) {
 
 Value* is_negative(Builder& b, Value* x) { return b.op("Less", {x, b.scalar_like(x, 0)}); }
 Value* is_zero(Builder& b, Value* x) { return b.op("Equal", {x, b.scalar_like(x, 0)}); }
-Value* has_sign_bit(Builder& b, Value* x) {
-  return b.op("Or", {is_negative(b, x), is_negative(b, b.op("Reciprocal", {x}))});
-}
-Value* truncate(Builder& b, Value* x) { return b.where(is_negative(b, x), b.op("Ceil", {x}), b.op("Floor", {x})); }
-
-/// C's remainder of floats, and where its sign differs from the divisor's.
-std::pair<Value*, Value*> c_remainder(Builder& b, Value* x, Value* y) {
-  Value* rest = b.op("Mod", {x, y}, {{"fmod", 1}});
-  return {rest, is_negative(b, b.mul(b.op("Sign", {rest}), y))};
-}
-
-Value* remainder(Builder& b, Value* x, Value* y) {
-  if (!is_float(dtype_of(x))) return b.op("Mod", {x, y});
-  const auto [rest, is_opposed] = c_remainder(b, x, y);
-  return b.where(is_opposed, b.add(rest, y), rest);
-}
+Value* truncate(Builder& b, Value* x) { return truncated({b, x}).value(); }
+Value* remainder(Builder& b, Value* x, Value* y) { return floor_remainder({b, x}, {b, y}).value(); }
 
 Value* floor_divide(Builder& b, Value* x, Value* y) {
-  if (!is_float(dtype_of(x)))
-    return b.div(is_never_negative(x) && is_never_negative(y) ? x : b.sub(x, remainder(b, x, y)), y);
-  const auto [rest, is_opposed] = c_remainder(b, x, y);
+  if (!is_float(dtype_of(x))) return floor_quotient({b, x}, {b, y}).value();
+  Value* rest = b.op("Mod", {x, y}, {{"fmod", 1}});
+  Value* is_opposed = is_negative(b, b.mul(b.op("Sign", {rest}), y));
   Value* quotient = b.sub(b.op("Round", {b.div(b.sub(x, rest), y)}), b.cast(is_opposed, dtype_of(x)));
   return b.where(is_zero(b, y), b.div(x, y), quotient);
 }
@@ -90,15 +77,12 @@ Value* heaviside(Builder& b, Value* x, Value* y) {
 
 Value* copy_sign(Builder& b, Value* x, Value* y) {
   Value* size = b.op("Abs", {x});
-  return b.where(is_float(dtype_of(y)) ? has_sign_bit(b, y) : is_negative(b, y), b.op("Neg", {size}), size);
+  return b.where(has_sign_bit({b, y}).value(), b.op("Neg", {size}), size);
 }
 
-Value* arc_tangent(Builder& b, Value* y, Value* x) {
-  if (!is_float(dtype_of(x))) return arc_tangent(b, b.cast(y, DType::Float64), b.cast(x, DType::Float64));
-  Value* is_diagonal = b.op("Equal", {b.op("Abs", {x}), b.op("Abs", {y})});  // Also of two zeros or two infinities.
-  Value* angle = b.op("Atan", {b.where(is_diagonal, b.mul(b.op("Sign", {x}), b.op("Sign", {y})), b.div(y, x))});
-  Value* turn = b.where(has_sign_bit(b, y), b.scalar_like(x, -std::numbers::pi), b.scalar_like(x, std::numbers::pi));
-  return b.where(has_sign_bit(b, x), b.add(angle, turn), angle);
+Value* angle_of(Builder& b, Value* y, Value* x) {
+  const DType dtype = is_float(dtype_of(x)) ? dtype_of(x) : DType::Float64;
+  return arc_tangent(Term(b, y).cast(dtype), Term(b, x).cast(dtype)).value();
 }
 
 /// Near zero, a second term puts back what rounding took from 1 + x.
@@ -116,11 +100,7 @@ Value* round(Op& op, Builder& b, Value* x) {
   const std::int64_t decimals = op.integer("decimals", 0);
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
   x = decimals < 0 ? b.div(x, scale) : b.mul(x, scale);
-  Value* whole = b.op("Round", {x});
-  if (op.is_legacy()) {
-    Value* is_half = b.op("Equal", {b.op("Abs", {b.sub(x, whole)}), b.scalar_like(x, 0.5)});
-    whole = b.where(is_half, b.add(x, b.mul(b.op("Sign", {x}), 0.5)), whole);
-  }
+  Value* whole = op.is_legacy() ? rounded_away({b, x}).value() : b.op("Round", {x});
   return decimals < 0 ? b.mul(whole, scale) : b.div(whole, scale);
 }
 
@@ -183,7 +163,7 @@ void add_elementwise_ops(Converters& r) {
   r.add("fmin: x y -> out | elementwise_fmin", ignoring_nan("Min"));
   r.add("heaviside: x y -> out | elementwise_heaviside", binary(heaviside));
   r.add("copysign: x y -> out", binary(copy_sign));
-  r.add("atan2: x y -> out | =: X1 X2 -> Out", binary(arc_tangent));
+  r.add("atan2: x y -> out | =: X1 X2 -> Out", binary(angle_of));
   r.add("add_n: inputs* -> out | sum", add_all);
   r.add("lerp: x y weight -> out | =: X Y Weight -> Out", interpolate);
   r.add("scale: x scale -> out | =: X ScaleTensor/@scale -> Out", scale);

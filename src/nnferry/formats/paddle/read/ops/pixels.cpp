@@ -81,7 +81,9 @@ Results convert_unfold(Op& op, Builder& b) {
 
 Results convert_im2sequence(Op& op, Builder& b) {
   op.ignore({"out_stride"});  // It applies only to the real sizes in Y, which are refused.
-  return b.flatten(b.flatten(b.transpose(patches(op, b), {0, 3, 5, 1, 2, 4}), 3, 5), 0, 2);
+  const Term all(b, patches(op, b));
+  op.set_lod("out", {Sequences::alike(b, all.size(0), all.size(3) * all.size(5))});
+  return b.flatten(b.flatten(all.transpose({0, 3, 5, 1, 2, 4}).value(), 3, 5), 0, 2);
 }
 
 Results convert_fold(Op& op, Builder& b) {

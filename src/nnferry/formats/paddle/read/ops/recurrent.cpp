@@ -119,38 +119,6 @@ Results convert_gru_unit(Op& op, Builder& b) {
   return {b.concat({gates, candidate}, 1), reset, hidden};
 }
 
-/// Carries the best score of a path that ends in each tag, and that path. Past its sequence's end, a path is 0.
-Results convert_viterbi_decode(Op& op, Builder& b) {
-  Value* emissions = input_of_rank(op, "potentials", 3);
-  Value* transitions = input_of_rank(op, "transition_params", 2);
-  Value* lengths = b.unsqueeze(input_of_rank(op, "lengths", 1), {1});
-  const bool has_ends = op.flag("include_bos_eos_tag", true);
-  Value* longest = b.reduce("ReduceMax", lengths, {0, 1});
-  Value* steps = b.range(longest);
-  Value* tags = b.unsqueeze(b.range(b.size(emissions, 2)), {1});
-  const auto extend = [&](Value* paths, Value* step) { return b.where(b.op("Equal", {steps, step}), tags, paths); };
-
-  Value* scores = b.gather(emissions, b.integer(0), 1);
-  if (has_ends) scores = b.add(scores, b.gather(transitions, b.integer(-1)));
-  Value* blank = b.full(b.int_list({b.shape(scores), longest}), b.integer(0));
-  const auto advance = [&](Value* counter, const Values& carried) {
-    Value* step = b.add(counter, 1.0);
-    Value* goes_on = b.op("Less", {step, lengths});
-    Value* moves = b.add(b.unsqueeze(carried[0], {2}), transitions);
-    Value* best = b.add(b.reduce("ReduceMax", moves, {1}), b.gather(emissions, step, 1));
-    Value* sources = b.unsqueeze(b.op("ArgMax", {moves}, {{"axis", 1}, {"keepdims", 0}}), {2});
-    Value* paths = b.op("GatherElements", {carried[1], b.add(blank, sources)}, {{"axis", 1}});
-    return Builder::Turn{
-        {b.where(goes_on, best, carried[0]), b.where(b.unsqueeze(goes_on, {2}), extend(paths, step), carried[1])}};
-  };
-  const Values last = b.loop(b.sub(longest, 1.0), nullptr, {scores, extend(blank, b.integer(0))}, advance);
-  Value* has_steps = b.op("Greater", {lengths, b.integer(0)});
-  scores = has_ends ? b.where(has_steps, b.add(last[0], b.gather(transitions, b.integer(-2))), last[0]) : last[0];
-  Value* winner = b.add(b.slice(blank, 1, 0, 1), b.unsqueeze(b.op("ArgMax", {scores}, {{"axis", 1}}), {2}));
-  Value* path = b.squeeze(b.op("GatherElements", {last[1], winner}, {{"axis", 1}}), {1});
-  return {b.reduce("ReduceMax", scores, {1}), b.where(has_steps, path, b.integer(0))};
-}
-
 }  // namespace
 
 void add_recurrent_ops(Converters& r) {
@@ -159,9 +127,6 @@ void add_recurrent_ops(Converters& r) {
       " | =: Input PreState WeightList SequenceLength - -> Out DropoutState State Reserve",
       convert_rnn);
   r.add_legacy("gru_unit: Input HiddenPrev Weight Bias -> Gate ResetHiddenPrev Hidden", convert_gru_unit);
-  r.add(
-      "viterbi_decode: potentials transition_params lengths -> scores path | =: Input Transition Length -> Scores Path",
-      convert_viterbi_decode);
 }
 
 }  // namespace nnferry::paddle

@@ -12,8 +12,8 @@ namespace {
 
 /// The image of each region.
 Value* images_of(Op& op, Builder& b, Value*& x, Value* boxes) {
-  if (op.has("boxes_num") && fixed_size(x, 0) != 1) return image_of_rows(b, op.input("boxes_num"), b.size(boxes, 0));
-  op.ignore({"boxes_num"});
+  Value* counts = rows_of_images(op, "boxes_num", "boxes");
+  if (counts != nullptr && fixed_size(x, 0) != 1) return image_of_rows(b, counts, b.size(boxes, 0));
   require_one_image(x, boxes);
   x = b.reshape_exactly(x, b.int_list({b.integer(1), b.shape(x, 1)}));
   return b.full(b.shape(boxes, 0, 1), b.integer(0));
@@ -83,9 +83,11 @@ Results convert_generate_proposals(Op& op, Builder& b) {
   Value* infos = input_of_rank(op, "im_shape", 2);
   const DType dtype = dtype_of(scores);
   const Values empty{no_rows(b, dtype, {4}), no_rows(b, dtype, {1}), no_rows(b, DType::Int32)};
-  return collect(b, b.size(scores, 0), empty, [&](Value* image) {
+  const Values results = collect(b, b.size(scores, 0), empty, [&](Value* image) {
     return propose(op, b, b.gather(scores, image), b.gather(deltas, image), b.gather(infos, image));
   });
+  for (const char* name : {"rpn_rois", "rpn_roi_probs"}) op.set_lod(name, {Sequences::of_lengths({b, results[2]})});
+  return results;
 }
 
 /// How many of the rows that belong to `images` each of `count` images has.
@@ -97,7 +99,7 @@ Value* rows_per_image(Builder& b, Value* images, Value* count) {
 Results convert_distribute_fpn_proposals(Op& op, Builder& b) {
   constexpr double kNudge = 1e-6;
   Value* boxes = input_of_rank(op, "fpn_rois", 2);
-  Value* counts = op.optional_input("rois_num");
+  Value* counts = rows_of_images(op, "rois_num", "fpn_rois");
   const std::int64_t lowest = positive_integer(op, "min_level");
   const std::int64_t levels = positive_integer(op, "max_level") - lowest + 1;
   if (levels != static_cast<std::int64_t>(op.count("multi_fpn_rois"))) fail("its results do not fit its levels");
@@ -116,8 +118,9 @@ Results convert_distribute_fpn_proposals(Op& op, Builder& b) {
   for (std::int64_t i = 0; i < levels; ++i) {
     members.push_back(positions_of(b, b.op("Equal", {level, b.integer(i)})));
     level_boxes.push_back(b.gather(boxes, members.back()));
-    if (images != nullptr)
-      level_counts.push_back(rows_per_image(b, b.gather(images, members.back()), b.size(counts, 0)));
+    if (images == nullptr) continue;
+    level_counts.push_back(rows_per_image(b, b.gather(images, members.back()), b.size(counts, 0)));
+    op.set_lod("multi_fpn_rois", {Sequences::of_lengths({b, level_counts.back()})}, i);
   }
   op.set("multi_fpn_rois", level_boxes);
   if (images != nullptr) op.set("multi_level_rois_num", level_counts);
@@ -127,15 +130,18 @@ Results convert_distribute_fpn_proposals(Op& op, Builder& b) {
 
 Results convert_collect_fpn_proposals(Op& op, Builder& b) {
   const Values boxes = op.inputs("multi_level_rois");
-  const Values counts = op.inputs("multi_level_rois_num");
-  if (counts.size() != boxes.size() || boxes.empty())
-    fail("it tells its images apart by LoD, which ONNX lacks: export the model with rois_num_per_level");
+  Values counts;
+  for (std::size_t i = 0; i < boxes.size(); ++i)
+    counts.push_back(rows_of_images(op, "multi_level_rois_num", "multi_level_rois", i));
+  if (boxes.empty() || std::ranges::count(counts, nullptr) > 0)
+    fail("nothing tells which image each of its boxes is of");
   Values owners;
   for (std::size_t i = 0; i < boxes.size(); ++i) owners.push_back(image_of_rows(b, counts[i], b.size(boxes[i], 0)));
   Value* best = best_of(b, b.flatten(b.concat(op.inputs("multi_level_scores"))), op.integer("post_nms_topn"))[1];
   Value* images = b.gather(b.concat(owners), best);
-  return {b.gather(b.concat(boxes), b.gather(best, rising_order(b, images))),
-          rows_per_image(b, images, b.size(counts.front(), 0))};
+  Value* kept = rows_per_image(b, images, b.size(counts.front(), 0));
+  op.set_lod("fpn_rois", {Sequences::of_lengths({b, kept})});
+  return {b.gather(b.concat(boxes), b.gather(best, rising_order(b, images))), kept};
 }
 
 }  // namespace

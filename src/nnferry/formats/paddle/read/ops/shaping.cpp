@@ -20,20 +20,6 @@ Value* flatten_to_matrix(Op& op, Builder& b) {
   return b.op("Flatten", {op.input("x")}, {{"axis", op.integer("axis", 1)}});
 }
 
-/// Paddle skips a listed axis that is not 1. A free one must be 1, or the rank would depend on the input.
-Value* squeeze(Op& op, Builder& b) {
-  Value* x = op.input("x");
-  Ints axes = op.ints("axis");
-  if (rank_of(x) == 0) return x;
-  if (axes.empty() && !x->type.static_dims())
-    fail("it drops every axis of size 1, so its result's rank depends on free sizes; fix them with --input");
-  axes = axes.empty() ? iota(rank_of(x)) : front_axes(axes, x);
-  std::ranges::sort(axes);
-  axes.erase(std::ranges::unique(axes).begin(), axes.end());
-  std::erase_if(axes, [&](std::int64_t axis) { return fixed_size(x, axis).value_or(1) != 1; });
-  return b.squeeze(x, axes);
-}
-
 /// Each axis counts those that were inserted before it.
 Value* unsqueeze(Op& op, Builder& b) {
   Value* x = op.input("x");
@@ -47,6 +33,14 @@ Value* unsqueeze(Op& op, Builder& b) {
   return b.unsqueeze(x, added);
 }
 
+/// The sequences of each of `count` parts in turn, if all have one level of them.
+Lod stacked_lod(Op& op, std::size_t count) {
+  Terms lengths;
+  while (lengths.size() < count && op.lod("x", lengths.size()).size() == 1)
+    lengths.push_back(op.sequences("x", lengths.size()).lengths());
+  return count > 0 && lengths.size() == count ? Lod{Sequences::of_lengths(nnferry::concat(lengths, 0))} : Lod();
+}
+
 /// Paddle passes over an empty part, whatever its other sizes are.
 Value* concat(Op& op, Builder& b) {
   Values parts = op.inputs("x");
@@ -54,6 +48,7 @@ Value* concat(Op& op, Builder& b) {
     return array_joined(b, parts[0], op.integer("axis", 0), false);
   const auto is_empty = [](const Value* part) { return part->type.shape && product(*part->type.shape) == 0; };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
+  if (op.integer("axis", 0) == 0) op.set_lod("out", stacked_lod(op, op.inputs("x").size()));
   return b.concat(promote(b, parts), op.integer("axis", 0));
 }
 
@@ -190,7 +185,6 @@ void add_shaping_ops(Converters& r) {
     return b.flatten(op.input("x"), op.integer("start_axis", 1), op.integer("stop_axis", 1));
   });
   r.add_legacy("flatten2: x -> out | =", flatten_to_matrix);
-  r.add("squeeze: x axis -> out | squeeze2: X @axes -> Out", squeeze);
   r.add("unsqueeze: x axis -> out | unsqueeze2: X AxesTensorList/AxesTensor/@axes -> Out", unsqueeze);
   r.add("transpose: x -> out | transpose2 {perm=axis} | = {perm=axis}", transpose);
   r.add("concat: x* axis -> out | =: X AxisTensor/@axis -> Out", concat);

@@ -32,13 +32,17 @@ Values detections(Builder& b, Value* labels, Value* scores, Value* boxes, Value*
   return {b.concat(columns, 1), b.unsqueeze(b.cast(indices, DType::Int32), {1}), b.cast(b.shape(scores), DType::Int32)};
 }
 
-Values no_detections(Builder& b, const Value* scores) {
-  return {no_rows(b, dtype_of(scores), {6}), no_rows(b, DType::Int32, {1}), no_rows(b, DType::Int32)};
+Values no_detections(Builder& b, const Value* boxes, const Value* scores) {
+  return {no_rows(b, dtype_of(scores), {2 + fixed_size(boxes, 2).value_or(4)}), no_rows(b, DType::Int32, {1}),
+          no_rows(b, DType::Int32)};
 }
 
-Value* boxes_of(Op& op) {
+/// Polygons have 4, 8, 12 or 16 corners.
+Value* boxes_of(Op& op, bool takes_polygons) {
   Value* boxes = input_of_rank(op, "bboxes", 3);
-  if (fixed_size(boxes, 2).value_or(4) != 4) fail("its boxes are polygons");
+  const std::int64_t numbers = fixed_size(boxes, 2).value_or(4);
+  if (numbers != 4 && (!takes_polygons || numbers % 8 != 0 || numbers == 0 || numbers > 32))
+    fail("its boxes have {} numbers each", numbers);
   return boxes;
 }
 
@@ -65,18 +69,18 @@ Values suppress_image(Op& op, Builder& b, Value* boxes, Value* scores, Value* of
 }
 
 Values suppress_batch(Op& op, Builder& b) {
-  Value* boxes = boxes_of(op);
+  Value* boxes = boxes_of(op, true);
   Value* scores = op.input("scores");
-  Value* counts = op.optional_input("rois_num");
+  Value* counts = rows_of_images(op, "rois_num", "bboxes");
   if (rank_of(scores) == 3) {
-    return collect(b, b.size(scores, 0), no_detections(b, scores), [&](Value* image) {
+    return collect(b, b.size(scores, 0), no_detections(b, boxes, scores), [&](Value* image) {
       return suppress_image(op, b, b.gather(boxes, image), b.gather(scores, image), b.mul(image, b.size(scores, 2)));
     });
   }
-  if (counts == nullptr) fail("it tells its images apart by LoD, which ONNX lacks: export the model with rois_num");
+  if (counts == nullptr) fail("nothing tells which image each of its boxes is of");
   counts = b.cast(b.flatten(counts), DType::Int64);
   Value* ends = b.op("CumSum", {counts, b.integer(0)});
-  return collect(b, b.size(counts, 0), no_detections(b, scores), [&](Value* image) {
+  return collect(b, b.size(counts, 0), no_detections(b, boxes, scores), [&](Value* image) {
     Value* end = b.gather(ends, image);
     Value* begin = b.sub(end, b.gather(counts, image));
     Value* own_scores = b.transpose(b.slice(scores, 0, begin, end), {1, 0});
@@ -87,6 +91,8 @@ Values suppress_batch(Op& op, Builder& b) {
 /// Without an index among its results, it says that nothing was found by a lone -1.
 Results convert_multiclass_nms(Op& op, Builder& b) {
   Values results = suppress_batch(op, b);
+  op.set_lod("out", {Sequences::of_lengths({b, results[2]})});
+  op.set_lod("index", {Sequences::of_lengths({b, results[2]})});
   if (op.count("index") > 0) return results;
   const auto nothing = [&] {
     return Values{b.constant(Tensor::from_floats(dtype_of(results[0]), {1, 1}, {-1})), b.add(results[2], 1.0)};
@@ -133,11 +139,13 @@ Values decay_image(Op& op, Builder& b, Value* boxes, Value* scores, Value* offse
 }
 
 Results convert_matrix_nms(Op& op, Builder& b) {
-  Value* boxes = boxes_of(op);
+  Value* boxes = boxes_of(op, false);
   Value* scores = input_of_rank(op, "scores", 3);
-  return collect(b, b.size(scores, 0), no_detections(b, scores), [&](Value* image) {
+  const Values results = collect(b, b.size(scores, 0), no_detections(b, boxes, scores), [&](Value* image) {
     return decay_image(op, b, b.gather(boxes, image), b.gather(scores, image), b.mul(image, b.size(scores, 2)));
   });
+  op.set_lod("out", {Sequences::of_lengths({b, results[2]})});
+  return results;
 }
 
 /// The boxes come best first. One without an area neither suppresses nor is suppressed, like an empty one in ONNX.

@@ -50,7 +50,7 @@ void Emitter::emit(Graph& graph) {
 void Emitter::emit(Node& node) {
   const Converter* converter = custom_->converter(node);
   const bool follows_failure = std::ranges::any_of(node.inputs(), [this](const Value* input) {
-    return in_doubt_.contains(input) && (input->type.kind == Type::Kind::Unknown || !input->type.shape);
+    return in_doubt_.contains(input) && (input->type.dtype == DType::Undefined || !input->type.shape);
   });
   if (converter == nullptr) {
     report_unconverted(node);

@@ -225,6 +225,9 @@ void add_shaping_ops(Converters& registry) {
   registry.add("Reshape", convert_reshape, Moved);
   registry.add("Flatten", convert_flatten, Moved);
   registry.add("Squeeze", convert_squeeze, Moved);
+  registry.add(
+      "nnferry::SqueezeOnes", [](Op& op) { op.result(op.input().method("squeeze", {py::ints(op.ints("axes"))})); },
+      Moved);
   registry.add("Unsqueeze", convert_unsqueeze, Moved);
   registry.add("Transpose", convert_transpose, Moved);
   registry.add(

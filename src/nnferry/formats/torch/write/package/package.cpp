@@ -43,7 +43,7 @@ bool is_copy(const fs::path& path) {
 }
 
 [[noreturn]] void refuse_occupied(const fs::path& path) {
-  fail("{} is not nnferry's, but the package needs that name: move it away first", printable(path.native()));
+  fail("{} is not nnferry's, but the package needs that name: move it away first", printable(path.string()));
 }
 
 /// The contents of the copies of users' files, by name. Adds those, and the earlier copies that go, to `names`.
@@ -71,7 +71,7 @@ std::map<std::string, std::string> plan_copies(const Sources& code, const fs::pa
 
 void check_replaceable(const fs::path& out, bool force) {
   if (!is_occupied(out)) return;
-  const std::string name = printable(out.native());
+  const std::string name = printable(out.string());
   if (!fs::is_directory(out)) fail("{} exists and is not a folder, so not even --force replaces it by a package", name);
   if (!fs::is_empty(out) && !is_package(out))
     fail("{} exists and nnferry did not write it, so not even --force replaces it", name);
@@ -95,7 +95,7 @@ std::map<std::string, std::string> plan_files(const Sources& code, bool has_cons
   for (const std::string& name : names) {
     protect_sources(out / name, originals);
     if (fs::is_directory(out / name))
-      fail("{} is a folder that nnferry did not write", printable((out / name).native()));
+      fail("{} is a folder that nnferry did not write", printable((out / name).string()));
   }
   return copies;
 }
@@ -123,8 +123,7 @@ void plan_backups(const fs::path& out, const fs::path& staged, Staging::Plan& pl
 void check_destination(const fs::path& out, bool force) {
   if (!fs::is_directory(out)) return check_replaceable(out, force);
   // While another conversion replaces its files, it does not look like a package.
-  const File held = File::open(out);
-  held.lock();
+  const FolderLock lock(out);
   check_replaceable(out, force);
 }
 
@@ -159,7 +158,7 @@ std::vector<fs::path> write_package(const Program& program, const fs::path& out,
   write("weights.safetensors", safetensors_parts(state), progress);
   write_file(staging.folder() / "__init__.py", {owned_bytes(record.appended_to(code.init))});
 
-  if (!exists && staging.publish_folder(out)) return {};
+  if (!exists && staging.publish_folder(out, plan.names)) return {};
   if (!fs::is_directory(out)) check_replaceable(out, destination.force);
   staging.publish_files(out, [&] {
     if (!was_empty || !destination.force) check_replaceable(out, destination.force);

@@ -9,7 +9,7 @@
 namespace nnferry::pytorch {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RecordedOptions, inputs, outputs, weights, dynamic_batch, flat,
-                                                dequantize, constants)
+                                                dequantize, constants, lengths, signature, channels_first)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, options, checksums)
 
 namespace {
@@ -45,7 +45,7 @@ std::string Record::appended_to(const std::string& init) const {
 }
 
 bool Record::is_unchanged(const fs::path& file) const {
-  const auto recorded = checksums.find(file.filename());
+  const auto recorded = checksums.find(file.filename().string());
   if (recorded == checksums.end()) return false;
   if (file.filename() != kFile) return checksum(*file_bytes(file)) == recorded->second;
   const std::string text = file_bytes(file)->read_all();

@@ -18,6 +18,9 @@ struct RecordedOptions {
   bool flat = false;
   bool dequantize = false;
   Strings constants;
+  bool lengths = false;
+  std::string signature;
+  bool channels_first = false;
 };
 
 /// How a package came to be. It is a comment on the last line of `__init__.py`, so that it outlasts new weights.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "nnferry/build/polygons.h"
 #include "nnferry/formats/paddle/read/ops/shared/operands.h"
 
 namespace nnferry::paddle {
@@ -13,6 +14,8 @@ Value* member(Builder& b, Value* pairs, std::int64_t index) { return b.gather(pa
 Value* any_holds(Builder& b, Value* mask) {
   return b.op("Greater", {count_truths(b, mask, iota(rank_of(mask))), b.integer(0)});
 }
+
+bool are_polygons(const Value* boxes) { return fixed_size(boxes, -1).value_or(4) != 4; }
 
 Value* suppress_natively(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
   Value* count = b.size(boxes, 1);
@@ -34,7 +37,9 @@ Value* suppress_in_turns(Builder& b, Value* boxes, Value* is_candidate, const Su
     Value* threshold = carried[3];
     Value* best = b.op("ArgMax", {b.cast(remains, DType::Float32)}, {{"axis", 1}});
     Value* is_best = b.op("And", {remains, b.op("Equal", {places, best})});
-    Value* overlap = overlap_of(b, boxes, b.gather(all_boxes, b.add(firsts, best)), rule.extra);
+    Value* winners = b.gather(all_boxes, b.add(firsts, best));
+    Value* overlap = are_polygons(boxes) ? polygon_overlap({b, boxes}, {b, winners}).value()
+                                         : overlap_of(b, boxes, winners, rule.extra);
     Value* worst = b.op("Max", {carried[2], b.where(b.op("IsNaN", {overlap}), infinity, overlap)});
     if (rule.eta < 1)
       threshold =
@@ -111,7 +116,8 @@ Value* no_rows(Builder& b, DType dtype, Ints row_dims) {
 /// threshold.
 Value* suppress(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule) {
   const bool shrinks = rule.eta < 1 && rule.threshold > 0.5;
-  if (shrinks || !(rule.threshold > 0 && rule.threshold <= 1) || dtype_of(boxes) != DType::Float32)
+  if (shrinks || are_polygons(boxes) || !(rule.threshold > 0 && rule.threshold <= 1) ||
+      dtype_of(boxes) != DType::Float32)
     return suppress_in_turns(b, boxes, is_candidate, rule);
   const double thinnest = rule.extra * ((1 / rule.threshold) - 1) / 2;
   Value* is_plain = both_hold(b, b.op("Greater", {sides_of(b, boxes, 0), b.scalar_like(boxes, thinnest)}));
@@ -123,9 +129,15 @@ Value* suppress(Builder& b, Value* boxes, Value* is_candidate, const Suppression
       .front();
 }
 
+Value* rows_of_images(Op& op, std::string_view counts, std::string_view boxes, std::size_t index) {
+  if (const Values given = op.inputs(counts); index < given.size()) return given[index];
+  const Lod lod = op.lod(boxes, index);
+  return lod.empty() ? nullptr : lod.back().lengths().value();
+}
+
 void require_one_image(const Value* images, const Value* boxes) {
   if (fixed_size(images, 0).value_or(boxes->producer() == nullptr ? 1 : 0) == 1) return;
-  fail("it tells its images apart by LoD, which ONNX lacks: export it with boxes_num, or give --input a batch of 1");
+  fail("nothing tells which image each of its boxes is of: give --input a batch of 1");
 }
 
 }  // namespace nnferry::paddle

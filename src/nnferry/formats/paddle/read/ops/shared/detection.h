@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "nnferry/build/boxes.h"
+#include "nnferry/formats/paddle/read/op.h"
 
 /// Where Paddle's detection operators depart from the common kit. Boxes are x1, y1, x2, y2 along the last axis. `extra`
 /// is added to their sides: 1 where the coordinates count pixels, and 0 where they are normalised.
@@ -36,12 +37,13 @@ struct Suppression {
   std::int64_t limit = -1;  ///< For each group. Negative for none.
 };
 
-/// Greedy suppression within each group. `boxes` is [groups, count, 4], best first, and `is_candidate` [groups, count].
-/// Returns the survivors' positions in row-major order.
+/// Greedy suppression within each group. `boxes` is [groups, count, 4 or more], best first, and `is_candidate` [groups,
+/// count]. Returns the survivors' positions in row-major order.
 Value* suppress(Builder& b, Value* boxes, Value* is_candidate, const Suppression& rule);
 
-/// For boxes without counts, whose images only LoD tells apart. Boxes that are an input of the model have no LoD, so
-/// with a free batch size Paddle too takes one image.
+/// How many of the operand `boxes` each image has: the operand `counts`, or else their LoD. Null if there is neither.
+Value* rows_of_images(Op& op, std::string_view counts, std::string_view boxes, std::size_t index = 0);
+/// For boxes with neither. If they are an input of the model and the batch size is free, Paddle too takes one image.
 void require_one_image(const Value* images, const Value* boxes);
 
 }  // namespace nnferry::paddle

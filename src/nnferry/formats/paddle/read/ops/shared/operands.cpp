@@ -91,8 +91,10 @@ Value* filled_like(Builder& b, Value* x, double value) { return b.full(b.shape(x
 Value* sizes_with_batch(Op& op, Builder& b) {
   const Ints sizes = op.ints("shape");
   const auto batch = sizes.begin() + normalize_axis(op.integer("output_dim_idx", 0), std::ssize(sizes));
-  return b.int_list({b.ints({sizes.begin(), batch}), b.size(op.input("input"), op.integer("input_dim_idx", 0)),
-                     b.ints({batch + 1, sizes.end()})});
+  const std::int64_t axis = op.integer("input_dim_idx", 0);
+  const Lod lod = op.type() == "fill_constant_batch_size_like" && axis == 0 ? op.lod("input") : Lod();
+  Value* size = lod.empty() ? b.size(op.input("input"), axis) : lod.back().count().term(b).value();
+  return b.int_list({b.ints({sizes.begin(), batch}), size, b.ints({batch + 1, sizes.end()})});
 }
 
 Tensor listed_values(Op& op, DType dtype, Ints dims) {

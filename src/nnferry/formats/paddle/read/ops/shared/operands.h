@@ -46,6 +46,7 @@ Value* element_of(Builder& b, Value* list, std::int64_t index);
 /// A tensor of the sizes and the type of `x` that is filled with `value`.
 Value* filled_like(Builder& b, Value* x, double value);
 /// The attribute `shape`, with the size at `output_dim_idx` taken from axis `input_dim_idx` of the operand `input`.
+/// A constant fill takes the number of its sequences for that of its rows.
 Value* sizes_with_batch(Op& op, Builder& b);
 /// A tensor of the numbers in the attribute `values`, or in the legacy one for their type.
 Tensor listed_values(Op& op, DType dtype, Ints dims);

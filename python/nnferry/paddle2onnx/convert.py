@@ -1,5 +1,6 @@
 """`paddle2onnx.export`, with the arguments of its releases 1.0 to 2.1."""
 
+import json
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
@@ -8,8 +9,9 @@ from typing import Any
 
 from nnferry import _native
 from nnferry.errors import Error
+from nnferry.files import source_options
 
-__all__ = ["export"]
+File = str | PathLike[str]
 
 # The arguments after `auto_upgrade_opset`, in the order of 2.x. Release 1.x lacks the first and the last.
 _DEFAULTS: dict[str, Any] = {
@@ -43,13 +45,21 @@ def _bind(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, An
 def _refuse_unhonoured(options: Mapping[str, Any], data_name: str) -> None:
     limits: list[tuple[str, list[object], str]] = [
         ("dist_prim_all", [False], "nnferry does not run Paddle, and converts whole operators"),
-        ("deploy_backend", ["onnxruntime"], "nnferry writes standard ONNX, with QDQ for quantized models"),
         ("calibration_file", [None, "", "calibration.cache"], "the scales are in the model's own nodes"),
         ("external_file", [None, "", "external_data", data_name], f"weights above 2 GB go to {data_name}"),
     ]
     for name, accepted, reason in limits:
-        if options[name] not in accepted:
+        if (options[name] and Path(options[name]).name if name.endswith("file") else options[name]) not in accepted:
             raise Error(f"{name}={options[name]!r} cannot be honoured: {reason}")
+
+
+def _refuse_backend(backend: str, program: File, native: _native.Options) -> None:
+    """paddle2onnx's backends differ in how they spell quantization, and TensorRT's has a plugin for suppression."""
+    if backend not in ("onnxruntime", "tensorrt", "rknn", "others"):
+        raise Error(f"deploy_backend is onnxruntime, tensorrt, rknn or others, not {backend!r}")
+    for name in json.loads(_native.inspect(program, native))["operators"] if backend != "onnxruntime" else ():
+        if "quantize" in name or (backend == "tensorrt" and name.startswith("multiclass_nms")):
+            raise Error(f"deploy_backend={backend!r} cannot be honoured for {name}: nnferry writes standard ONNX")
 
 
 def _renamed(info: Mapping[str, str] | Iterable[Sequence[str]] | None) -> dict[str, str]:
@@ -57,15 +67,46 @@ def _renamed(info: Mapping[str, str] | Iterable[Sequence[str]] | None) -> dict[s
     return {name: target or name for name, target in pairs}
 
 
+def convert(
+    program: File,
+    save_file: File | None,
+    opset_version: int,
+    auto_upgrade_opset: bool,
+    native: _native.Options,
+    given: Mapping[str, Any],
+) -> bytes | None:
+    """`given` has later arguments of `export`."""
+    options = _DEFAULTS | dict(given)
+
+    def write(out: Path) -> None:
+        _refuse_unhonoured(options, f"{out.name}.data")
+        native.set_target("onnx")
+        native.force = True
+        native.renamed_ops = _renamed(options["custom_op_info"])
+        native.onnx = _native.OnnxOptions(opset_version, False, False, bool(options["export_fp16_model"]), False, False)
+        native.onnx.raise_opset = bool(auto_upgrade_opset)
+        _refuse_backend(options["deploy_backend"].lower(), program, native)
+        _native.export(program, out, native)
+
+    if save_file is not None:
+        write(Path(save_file))
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder, "model.onnx"))
+        if Path(folder, "model.onnx.data").exists():
+            raise Error("the model is larger than 2 GB, which one message cannot hold: pass save_file")
+        return Path(folder, "model.onnx").read_bytes()
+
+
 def export(
-    model_filename: str | PathLike[str] | None = None,
-    params_filename: str | PathLike[str] | None = None,
-    save_file: str | PathLike[str] | None = None,
+    model_filename: File | None = None,
+    params_filename: File | None = None,
+    save_file: File | None = None,
     opset_version: int = 7,
     auto_upgrade_opset: bool = True,
     *arguments: Any,
-    model_file: str | PathLike[str] | None = None,
-    params_file: str | PathLike[str] | None = None,
+    model_file: File | None = None,
+    params_file: File | None = None,
     **keywords: Any,
 ) -> bytes | None:
     """Converts a Paddle model to ONNX. Returns the model's bytes, unless it writes them to `save_file`.
@@ -82,22 +123,5 @@ def export(
     program = model_filename or model_file
     if not program:
         raise TypeError("export() needs model_filename")
-
-    def write(out: Path) -> None:
-        _refuse_unhonoured(options, f"{out.name}.data")
-        native = _native.Options()
-        native.set_target("onnx")
-        native.weights, native.force = params_filename or params_file or None, True
-        native.renamed_ops = _renamed(options["custom_op_info"])
-        native.onnx = _native.OnnxOptions(opset_version, False, False, bool(options["export_fp16_model"]), False, False)
-        native.onnx.raise_opset = bool(auto_upgrade_opset)
-        _native.export(program, out, native)
-
-    if save_file is not None:
-        write(Path(save_file))
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder, "model.onnx"))
-        if Path(folder, "model.onnx.data").exists():
-            raise Error("the model is larger than 2 GB, which one message cannot hold: pass save_file")
-        return Path(folder, "model.onnx").read_bytes()
+    native = source_options(params_filename or params_file or None)
+    return convert(program, save_file, opset_version, auto_upgrade_opset, native, options)
