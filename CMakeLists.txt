@@ -71,6 +71,8 @@ nnferry_embed(library_sources formats/torch/write/helpers/*.py formats/torch/wri
 nnferry_embed(library_sources formats/torch/write/helpers/package/storage.py formats/torch/write/package/helpers.h pytorch::storage_source)
 nnferry_embed(library_sources cases/files/*.onnxtxt cases/shipped.h cases::shipped_files)
 nnferry_compile_proto(library_sources formats/paddle/read/files/legacy.proto)
+nnferry_compile_flatbuffers(library_sources formats/tflite/read/files/schema.fbs)
+nnferry_list_operator_families(library_sources formats/tflite/read tflite Converters)
 nnferry_list_operator_families(library_sources formats/torch/write pytorch Converters)
 nnferry_list_operator_families(library_sources formats/paddle/read paddle Converters)
 nnferry_list_operator_families(library_sources formats/mxnet/read mxnet::reading Converters)

@@ -55,3 +55,15 @@ function(nnferry_compile_proto sources path)
   set_source_files_properties("${stem}.cc" PROPERTIES COMPILE_OPTIONS "-w;$<$<NOT:$<BOOL:${NNFERRY_SANITIZE}>>:-O1>")
   set(${sources} ${${sources}} "${stem}.cc" PARENT_SCOPE)
 endfunction()
+
+# Compiles a FlatBuffers schema under src/nnferry to `NAME_generated.h`, which is included by the same path. Appends the
+# header to the list `sources`.
+function(nnferry_compile_flatbuffers sources path)
+  string(REGEX REPLACE "\\.fbs$" "_generated.h" header "${PROJECT_BINARY_DIR}/generated/nnferry/${path}")
+  get_filename_component(folder "${header}" DIRECTORY)
+  add_custom_command(
+    OUTPUT "${header}"
+    COMMAND "${FLATC}" --cpp --reflect-names -o "${folder}" "${PROJECT_SOURCE_DIR}/src/nnferry/${path}"
+    DEPENDS "${PROJECT_SOURCE_DIR}/src/nnferry/${path}" VERBATIM)
+  set(${sources} ${${sources}} "${header}" PARENT_SCOPE)
+endfunction()

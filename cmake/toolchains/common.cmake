@@ -8,3 +8,4 @@ set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 # CMake's FindProtobuf asks for the full library, of which nnferry links only the lite part.
 set(Protobuf_LIBRARY "${platform_prefix}/lib/libprotobuf-lite.a")
+set(Protobuf_USE_STATIC_LIBS ON)

@@ -41,7 +41,7 @@ std::set<std::string> changed_ops(const fs::path& folder, const std::string& rev
 }
 
 void generate(Request request) {
-  if (request.revision && !request.from) request.from = shipped_folder();
+  if (request.revision && !request.from) request.from = shipped_folder().string();
   std::vector<cases::Case> chosen =
       request.from ? cases::Collection::from_folder(*request.from).cases() : cases::collect_testcases();
   if (chosen.empty()) fail("the folder {} holds no .onnxtxt file", printable(request.from.value_or("")));

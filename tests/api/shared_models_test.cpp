@@ -16,9 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_graph_file(const fs::path& path) {
-  const std::string name = path.filename();
-  const std::set<std::string> extensions{".onnx", ".onnxtxt", ".pdmodel", ".json"};
-  return extensions.contains(path.extension()) || name == "__model__";
+  const std::string name = path.filename().string();
+  const std::set<std::string> extensions{".onnx", ".onnxtxt", ".pdmodel", ".json", ".tflite"};
+  return extensions.contains(path.extension().string()) || name == "__model__";
 }
 
 std::map<std::string, Options> routes() {
@@ -44,12 +44,12 @@ TEST_P(SharedModels, AreWrittenOrRefused) {
     try {
       convert(entry, scratch.folder() / "out", GetParam().second);
       EXPECT_FALSE(fs::is_empty(scratch.folder()));
-      formats.insert(entry.path().extension());
+      formats.insert(entry.path().extension().string());
     } catch (const Error&) {
       EXPECT_TRUE(fs::is_empty(scratch.folder()));
     }
   }
-  for (const char* extension : {".onnx", ".pdmodel", ".json"}) EXPECT_TRUE(formats.contains(extension)) << extension;
+  for (const char* extension : {".onnx", ".pdmodel", ".json", ".tflite"}) EXPECT_TRUE(formats.contains(extension)) << extension;
 }
 
 INSTANTIATE_TEST_SUITE_P(Routes, SharedModels, testing::ValuesIn(routes()),

@@ -103,7 +103,9 @@ def save_static(forward, specs, prefix):
             outputs = [paddle.assign(y) if y.get_defining_op().name() == "pd_op.scale" else y for y in outputs]
         executor.run(startup)
         set_weights(main)
-        static.save_inference_model(prefix, inputs, outputs, executor, program=main)
+        # The GRU does not run without its results for training.
+        has_gru = not IS_PIR and any(each.type == "gru" for each in main.global_block().ops)
+        static.save_inference_model(prefix, inputs, outputs, executor, program=main, clip_extra=not has_gru)
 
 
 def save_script(forward, specs, prefix):

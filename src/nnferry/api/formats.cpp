@@ -9,6 +9,7 @@
 #include "nnferry/formats/onnx/read/reader.h"
 #include "nnferry/formats/onnx/write/writer.h"
 #include "nnferry/formats/paddle/read/reader.h"
+#include "nnferry/formats/tflite/read/reader.h"
 #include "nnferry/formats/torch/write/writer.h"
 
 namespace nnferry {
@@ -19,6 +20,7 @@ std::span<const Format> formats() {
       Format{"onnx", "ONNX", &onnx_format::reader(), &onnx_format::writer()},
       Format{"paddle", "Paddle", &paddle::reader(), nullptr},
       Format{"mxnet", "MXNet", &mxnet::reader(), &mxnet::writer()},
+      Format{"tflite", "TFLite", &tflite::reader(), nullptr},
   };
   return kFormats;
 }

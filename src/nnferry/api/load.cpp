@@ -40,7 +40,6 @@ std::optional<std::string_view> name_impostor(std::string_view head) {
       {257, "ustar", "a tar archive; unpack it first"},
       {0, "\x89HDF", "an HDF5 file, which nnferry does not read"},
       {0, "GGUF", "a GGUF file, which nnferry does not read"},
-      {4, "TFL3", "a TensorFlow Lite model, which nnferry does not read"},
       {4, "ORTM", "in ONNX Runtime's own .ort format, which nnferry does not read"},
       {5, "\0\0\0{\""sv, "a safetensors file, which holds weights but no graph"},
   });
@@ -118,7 +117,7 @@ Model Source::read(const ReadOptions& options) const {
   std::error_code ignored;
   if (options.weights && fs::is_regular_file(*options.weights, ignored)) {
     if (const std::optional<std::string_view> what = name_impostor(head_of(*options.weights)))
-      fail("{} is {}", printable(options.weights->native()), *what);
+      fail("{} is {}", printable(options.weights->string()), *what);
   }
   try {
     return format->reader->read(file, options);

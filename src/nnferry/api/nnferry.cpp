@@ -36,7 +36,7 @@ const Format& target_for(const fs::path& out, std::optional<Target> wanted) {
                                      ".pbtxt",     ".pdiparams", ".pdmodel",     ".pkl",       ".prototxt",    ".pt",
                                      ".pt2",       ".pte",       ".pth",         ".py",        ".safetensors", ".tar",
                                      ".textproto", ".tflite",    ".torchscript", ".txt",       ".txtpb",       ".zip"};
-  std::string extension = out.extension();
+  std::string extension = out.extension().string();
   for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   const Format* named = nullptr;
   Strings usages;

@@ -26,7 +26,7 @@ Collection Collection::from_folder(const fs::path& folder) {
   }
   if (error) fail("cannot read the folder {}: {}", printable(folder.string()), error.message());
   Collection collection;
-  for (const fs::path& file : files) collection.add_file(file_bytes(file)->read_all(), file);
+  for (const fs::path& file : files) collection.add_file(file_bytes(file)->read_all(), file.string());
   return collection;
 }
 

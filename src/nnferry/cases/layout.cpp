@@ -36,7 +36,7 @@ void write_case(const Case& each, const fs::path& folder) {
 }
 
 bool is_part_of_case(const fs::directory_entry& entry) {
-  const std::string name = entry.path().filename();
+  const std::string name = entry.path().filename().string();
   if (entry.is_directory()) return name.starts_with("test_data_set_");
   return name == "model.onnx" || name == "data.json" ||
          (name.ends_with(".pb") && (name.starts_with("input_") || name.starts_with("output_")));

@@ -9,13 +9,14 @@
 namespace nnferry::quantization {
 
 /// Rounds its input to the grid in its attribute `grid`, and gives real numbers. Without that attribute, the grid is
-/// fitted to the input, as by DynamicQuantizeLinear.
+/// fitted to the input, as by DynamicQuantizeLinear, or to each row (`rows.h`).
 inline constexpr std::string_view kRound = "nnferry::Round";
 
 /// The numbers that a quantized activation can be: `scale` times each integer from `low` to `high`.
 ///
 /// A layer has the attributes `input_grid` and `output_grid` for those that it rounds to, or `dynamic` if it fits one
-/// to its input. With `dynamic` = 2, it also rounds its bias down to a step of its sums.
+/// to its input. With `dynamic` = 2, it also rounds its bias down to a step of its sums. With 3 and 4, it fits one to
+/// each row or sample, which is symmetric with 4.
 struct Grid {
   double scale;
   double low;

@@ -83,8 +83,11 @@ void absorb_inputs(Node& node, const Grids& grids) {
   }
   if (!is_quantized_layer(&node)) return;
   if (grid) node.attributes.set("input_grid", grid->attribute());
-  if (const Node* round = node.input(0)->producer(); !grid && is(round, kRound)) {
-    node.attributes.set("dynamic", node.attributes.integer("dynamic", 1));
+  if (const Node* round = node.input(0)->producer(); is(round, kRound) && !grid_of_round(round) && !grid) {
+    const std::int64_t row_axes = round->attributes.integer("row_axes", 0);
+    if (row_axes != 0 && row_axes + 1 != node.input(1)->type.rank()) return;
+    const std::int64_t kind = row_axes == 0 ? 1 : 3 + round->attributes.integer("symmetric", 0);
+    node.attributes.set("dynamic", node.attributes.integer("dynamic", kind));
     node.set_input(0, round->input(0));
   }
 }

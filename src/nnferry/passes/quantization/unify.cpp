@@ -2,6 +2,7 @@
 #include "nnferry/graph/quantized.h"
 #include "nnferry/passes/normalize/cleanup.h"
 #include "nnferry/passes/quantization/quantization.h"
+#include "nnferry/passes/quantization/rows.h"
 #include "nnferry/passes/quantization/steps.h"
 
 namespace nnferry {
@@ -16,6 +17,7 @@ std::vector<Node*> nodes_of(Graph& graph) {
 void unify(Model& model, Goal goal) {
   Graph& graph = *model.graph;
   lower_products(graph, goal);
+  fuse_row_rounding(graph);
   remove_dead_nodes(graph);
   hoist_dequantization(graph);
   fold_weights(graph);

@@ -42,15 +42,15 @@ class MxnetReader final : public Reader {
     const std::optional<fs::path> weights = options.weights ? options.weights : reading::find_params(program, symbol);
     reading::cut_at_inputs(symbol, options.inputs);
 
-    Model model{.format = "MXNet", .producer = "MXNet", .files = {program}, .declares_weights = true};
+    Model model{.format = "MXNet", .producer = "MXNet", .files = {program.string()}, .declares_weights = true};
     model.producer_version =
         fmt::format("{}.{}.{}", symbol.version / 10000, symbol.version / 100 % 100, symbol.version % 100);
     model.opsets[""] = schema::newest_opset("").value();
-    if (weights) model.files.push_back(*weights);
+    if (weights) model.files.push_back(weights->string());
     const reading::Params params =
         without_inputs(weights ? reading::read_params_file(*weights) : reading::Params(), symbol, options.inputs);
     reading::translate(symbol, params, options, model);
-    model.graph->name = program.stem();
+    model.graph->name = program.stem().string();
     return model;
   }
 };

@@ -94,7 +94,7 @@ class MxnetWriter final : public Writer {
 
   /// By the name that was given to `convert`, or by that of either file.
   [[nodiscard]] Paths find_result(const fs::path& path) const override {
-    std::string prefix = path;
+    std::string prefix = path.string();
     for (const std::string_view suffix : {kSymbol, kParams}) {
       if (prefix.ends_with(suffix)) prefix.resize(prefix.size() - suffix.size());
     }
@@ -126,7 +126,7 @@ class MxnetWriter final : public Writer {
     write_file(staging.folder() / symbol, {owned_bytes(checkpoint.symbol)});
     staging.publish_files(fs::absolute(files[0]).parent_path(), [&] {
       check_destination(out, force);
-      return Staging::Plan{{symbol, params}, force};
+      return Staging::Plan{{symbol.string(), params.string()}, force};
     });
   }
 };

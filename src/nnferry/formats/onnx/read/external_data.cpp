@@ -47,7 +47,7 @@ Bytes ExternalFiles::open(const std::string& location) {
   if (path_.empty())
     fail("its external data {} cannot be found from a model in memory: pass a path", printable(location));
   const std::filesystem::path file = sibling_file(path_, location, "external data");
-  paths_.push_back(file);
+  paths_.push_back(file.string());
   return files_[location] = file_bytes(file);
 }
 

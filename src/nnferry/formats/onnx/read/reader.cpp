@@ -95,7 +95,7 @@ Model read(const std::filesystem::path& path, const Bytes& bytes) {
     model.functions.push_back(schema::read_function(function, model.opsets, external));
   }
   model.files = files.paths();
-  if (!path.empty()) model.files.insert(model.files.begin(), path);
+  if (!path.empty()) model.files.insert(model.files.begin(), path.string());
   trace_provenance(model);
   return model;
 }

@@ -69,16 +69,16 @@ std::int64_t ModelFile::opset() const {
 
 void ModelFile::write(const fs::path& out, bool external_data, bool force, const WriteProgress& progress) const {
   const fs::path data = out.string() + ".data";
-  const Draft::Files files = draft_->lay_out(data.filename(), external_data);
+  const Draft::Files files = draft_->lay_out(data.filename().string(), external_data);
   const auto make_plan = [&] {
-    Staging::Plan plan{{out.filename()}, force};
+    Staging::Plan plan{{out.filename().string()}, force};
     protect_sources(out, sources_);
     check_replaceable_file(out, force);
     if (!files.data.empty()) {
       protect_sources(data, sources_);
       check_replaceable_file(data, force);
     }
-    if (!files.data.empty() || is_stale(data, out, sources_)) plan.names.push_back(data.filename());
+    if (!files.data.empty() || is_stale(data, out, sources_)) plan.names.push_back(data.filename().string());
     return plan;
   };
   make_plan();  // To fail before the work, too.

@@ -6,9 +6,9 @@
 #include <array>
 
 #include "nnferry/analysis/rearrange.h"
+#include "nnferry/convert/stand_in.h"
 #include "nnferry/formats/paddle/read/tidy.h"
 #include "nnferry/formats/paddle/read/translator.h"
-#include "nnferry/graph/diagnostics.h"
 #include "nnferry/graph/text.h"
 #include "nnferry/passes/normalize/cleanup.h"
 #include "nnferry/passes/normalize/interface.h"
@@ -202,15 +202,6 @@ void release_weights(const Values& weights) {
   }
 }
 
-std::vector<Problem> problems_in(Graph& graph) {
-  Diagnostics diagnostics;
-  for_each_node(graph, [&](const Node& node) {
-    if (node.full_name() == Translator::kStandIn && !node.attributes.has("follows"))
-      diagnostics.report(node, node.attributes.text("reason", ""), node.attributes.text("advice", ""));
-  });
-  return diagnostics.problems();
-}
-
 }  // namespace
 
 Model translate(Program& program, const std::map<std::string, Tensor>& weights, const ReadOptions& options) {
@@ -240,7 +231,7 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
       translator.builder().set_origin(value->producer()->origin);
       const Attributes problem{{"reason", "its complex result is an output, which ONNX cannot compute"},
                                {"advice", "export the model with paddle.as_real around it"}};
-      value = translator.builder().opaque(Translator::kStandIn, {value}, problem, {Type()}).front();
+      value = translator.builder().opaque(kStandIn, {value}, problem, {Type()}).front();
     }
     graph.add_output(value, {output.name, value->type});
   }
@@ -250,7 +241,7 @@ Model translate(Program& program, const std::map<std::string, Tensor>& weights, 
   release_weights(parameters);
   if (is_cut || !options.outputs.empty())
     std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });
-  model.problems = problems_in(graph);
+  model.problems = find_stand_ins(graph);
   for_each_node(graph, [&](const Node& node) { model.opsets.try_emplace(node.domain, 1); });
   return model;
 }

@@ -73,7 +73,7 @@ class PaddleReader final : public Reader {
     model.producer = "PaddlePaddle";
     model.producer_version = parsed.version;
     model.files = weights.files;
-    model.files.insert(model.files.begin(), program);
+    model.files.insert(model.files.begin(), program.string());
     return model;
   }
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "nnferry/convert/stand_in.h"
 #include "nnferry/formats/paddle/read/registry.h"
 #include "nnferry/formats/paddle/read/signature.h"
 #include "nnferry/graph/text.h"

@@ -19,13 +19,8 @@ struct Converter;
 Model translate(Program& program, const std::map<std::string, Tensor>& weights, const ReadOptions& options);
 
 /// Runs a program's operations in order, with the values of a graph in its variables.
-///
-/// An operation that cannot be converted leaves a stand-in node with the recorded types, so that the rest is still
-/// tried. Only the stand-ins that an output needs are problems.
 class Translator {
  public:
-  static constexpr std::string_view kStandIn = "nnferry::Unconverted";
-
   Translator(const Program& program, Graph& graph, const ReadOptions& options)
       : program_(&program),
         options_(&options),

@@ -12,6 +12,7 @@
 #include "nnferry/formats/torch/write/modules/hierarchy.h"
 #include "nnferry/formats/torch/write/modules/variables.h"
 #include "nnferry/formats/torch/write/passes/aliases.h"
+#include "nnferry/formats/torch/write/passes/defaults.h"
 #include "nnferry/formats/torch/write/passes/frozen.h"
 #include "nnferry/formats/torch/write/passes/genai.h"
 #include "nnferry/formats/torch/write/passes/parameters.h"
@@ -97,6 +98,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     if (cache) cache->thread_through_layers();
   }
 
+  const std::size_t defaults = diagnostics.empty() ? add_default_states(model) : 0;
   State state(keeps_keys, find_frozen_weights(graph));
   const DType float_type = lowering.type = float_type_of(graph);
   // It too takes every node to be valid.
@@ -115,6 +117,8 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
   for (std::size_t i = graph.inputs.size(); i > 0 && graph.inputs[i - 1]->type.kind == Type::Kind::Optional; --i) {
     forward.parameters[i].fallback = py::Expr();
   }
+  for (py::Parameter& parameter : std::span(forward.parameters).last(defaults))
+    parameter = {parameter.name, py::binary(py::name("Tensor"), "|", {}), py::Expr()};
   std::vector<CustomFunction> functions = custom.name_functions(names);
   emitter.emit(graph);
   if (!diagnostics.empty() && cache) cache->restore_outputs();

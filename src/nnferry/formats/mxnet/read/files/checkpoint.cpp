@@ -23,14 +23,14 @@ std::string head_of(const fs::path& path, std::int64_t size) {
 /// `net` for `net-symbol.json` and `net.json`.
 std::string prefix_of(const fs::path& symbol_file) {
   constexpr std::string_view kSuffix = "-symbol";
-  const std::string stem = symbol_file.stem();
+  const std::string stem = symbol_file.stem().string();
   return stem.ends_with(kSuffix) ? stem.substr(0, stem.size() - kSuffix.size()) : stem;
 }
 
 /// `net.params`, or `net-0012.params` for any epoch.
 bool is_named_after(const fs::path& file, const fs::path& symbol_file) {
   const std::string prefix = prefix_of(symbol_file);
-  const std::string stem = file.stem();
+  const std::string stem = file.stem().string();
   if (file.extension() != ".params" || !stem.starts_with(prefix)) return false;
   const std::string_view epoch = std::string_view(stem).substr(prefix.size());
   return epoch.empty() ||

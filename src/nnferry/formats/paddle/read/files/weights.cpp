@@ -104,7 +104,7 @@ class Records {
 Weights read_combined(const fs::path& path, const Declarations& declarations) {
   if (is_training_checkpoint(path))
     fail("{} holds training weights, which do not pair with a program; {}", printable(path.string()), kExportAdvice);
-  Weights weights{.files = {path}};
+  Weights weights{.files = {path.string()}};
   Records records(path);
   for (const auto& [name, declared] : declarations) weights.tensors.emplace(name, records.next(name, declared));
   records.finish();
@@ -115,7 +115,7 @@ Weights read_combined(const fs::path& path, const Declarations& declarations) {
 Weights read_separate(const fs::path& neighbour, const Declarations& declarations) {
   Weights weights;
   for (const auto& [name, declared] : declarations) {
-    Records records(weights.files.emplace_back(sibling_file(neighbour, name, "weight")));
+    Records records(weights.files.emplace_back(sibling_file(neighbour, name, "weight").string()));
     weights.tensors.emplace(name, records.next(name, declared));
     records.finish();
   }
@@ -131,14 +131,14 @@ bool is_present(const fs::path& path) {
 Strings files_with(const fs::path& folder, std::string_view extension) {
   Strings names;
   for (const fs::path& file : files_at(folder)) {
-    if (file.extension() == extension) names.push_back(file.filename());
+    if (file.extension() == extension) names.push_back(file.filename().string());
   }
   return names;
 }
 
 Weights read_beside(const fs::path& program, const Declarations& declarations) {
   const fs::path folder = fs::absolute(program).parent_path();
-  const std::string stem = program.stem();
+  const std::string stem = program.stem().string();
   const auto combined = [&](const std::string& name) {
     return read_combined(sibling_file(program, name, "weight"), declarations);
   };
@@ -177,7 +177,7 @@ Weights read_weights(const Program& program, const fs::path& path, const std::op
     declarations.emplace(parameter.name, parameter.types.front());
   }
   std::error_code ignored;
-  if (given && !fs::exists(*given, ignored)) fail("its weight file {} is missing", printable(given->native()));
+  if (given && !fs::exists(*given, ignored)) fail("its weight file {} is missing", printable(given->string()));
   if (given)
     return fs::is_directory(*given) ? read_separate(*given / path.filename(), declarations)
                                     : read_combined(*given, declarations);

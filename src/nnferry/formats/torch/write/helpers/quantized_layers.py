@@ -63,6 +63,26 @@ class DynamicQuantizer(nn.Module):
         return scaled(*self.steps(x)).to(x.dtype)
 
 
+class RowQuantizer(nn.Module):
+    """Rounds to 8 bits, at a scale that it fits to each row. A row is the last `axes`."""
+
+    def __init__(self, axes: int, symmetric: bool) -> None:
+        super().__init__()
+        self.axes, self.symmetric = list(range(-axes, 0)), symmetric
+
+    def forward(self, x: Tensor) -> Tensor:
+        real = full_precision(x)
+        low = real.detach().amin(self.axes, keepdim=True).clamp(max=0)
+        high = real.detach().amax(self.axes, keepdim=True).clamp(min=0)
+        if self.symmetric:
+            scale = torch.maximum(high, -low).clamp(min=1e-30) / 127
+            lowest = torch.full_like(scale, -128)
+        else:
+            scale = (high - low).clamp(min=1e-30) / 255
+            lowest = (low / scale).round()
+        return (nearest_steps(real / scale, lowest, lowest + 255) * scale).to(x.dtype)
+
+
 class QuantizedSiLU(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -203,10 +223,11 @@ class QuantizedLayer(QuantizedWeight):
     input, output, weight: Only that.
     dynamic: The input, at a scale that is fitted to it.
     floored: That, and the bias is rounded down to a step of the sums.
+    rows, symmetric_rows: The input, at a scale that is fitted to each row or sample.
     """
 
     bias: Any
-    input: Quantizer | DynamicQuantizer | None
+    input: Any
 
     def __init__(
         self,
@@ -224,6 +245,8 @@ class QuantizedLayer(QuantizedWeight):
             self.bias = nn.Parameter(torch.zeros(self.bias.shape, dtype=dtype))
         if mode in ("weight", "output"):
             self.input = None
+        elif mode.endswith("rows"):
+            self.input = RowQuantizer(self.weight.ndim - 1, mode != "rows")
         else:
             is_dynamic = mode in ("dynamic", "floored")
             self.input = DynamicQuantizer() if is_dynamic else Quantizer()
@@ -237,7 +260,7 @@ class QuantizedLayer(QuantizedWeight):
         return self.product(x, self.real_weight().to(x.dtype), bias)
 
     def forward(self, x: Tensor) -> Any:
-        if self.input is None or self.block_size:
+        if self.input is None or self.block_size or self.mode.endswith("rows"):
             y = self.real_product(x if self.input is None else self.input(x))
             return y if self.output is None else self.output(y)
         # Float32 adds whole numbers exactly, up to 2**24.

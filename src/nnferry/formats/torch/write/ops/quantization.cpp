@@ -182,7 +182,9 @@ std::string_view quantizer_name(const Node& round) {
 
 void convert_round(Op& op) {
   const std::vector<LayerTensor> tensors = quantizer_tensors(op, "grid", "");
-  const Expr constructor = helper(tensors.empty() ? "DynamicQuantizer" : "Quantizer", {});
+  const std::int64_t row_axes = op.integer("row_axes", 0);
+  const Expr constructor = row_axes > 0 ? helper("RowQuantizer", {row_axes, kw("symmetric", op.flag("symmetric"))})
+                                        : helper(tensors.empty() ? "DynamicQuantizer" : "Quantizer", {});
   const std::string_view name = quantizer_name(op.node());
   op.result(op.emitter().state().side_layer(name, constructor, tensors).call({op.input()}));
 }

@@ -62,6 +62,8 @@ void add_sequence_ops(Converters& registry) {
     op.result(op.input());
   });
   registry.add("OptionalGetElement", [](Op& op) { op.result(op.input()); });
+  registry.add("nnferry::Default",
+               [](Op& op) { op.result(py::if_else(py::binary(op.input(), "is", {}), op.input(1), op.input())); });
   registry.add("OptionalHasElement", convert_optional_has_element);
 }
 

@@ -29,7 +29,7 @@ bool is_package(const fs::path& folder) {
 void remove_compiled(const fs::path& package, const Strings& sources) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(package / "__pycache__", ignored)) {
-    const std::string name = entry.path().filename();
+    const std::string name = entry.path().filename().string();
     if (name.ends_with(".pyc") && std::ranges::count(sources, name.substr(0, name.find('.')) + ".py") > 0)
       fs::remove(entry, ignored);
   }
@@ -38,7 +38,7 @@ void remove_compiled(const fs::path& package, const Strings& sources) {
 constexpr std::string_view kCopyMark = "# Copied by nnferry; converting again with --force replaces this file.\n";
 
 bool is_copy(const fs::path& path) {
-  const std::string name = path.filename();
+  const std::string name = path.filename().string();
   return name.starts_with(kCopyPrefix) && name.ends_with(".py") && head_holds(path, kCopyMark);
 }
 
@@ -63,7 +63,7 @@ std::map<std::string, std::string> plan_copies(const Sources& code, const fs::pa
     names.push_back(name);
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(out, ignored)) {
-    const std::string name = entry.path().filename();
+    const std::string name = entry.path().filename().string();
     if (is_copy(entry) && !code.copies.contains(name) && !is_original(entry)) names.push_back(name);
   }
   return copies;
@@ -91,7 +91,7 @@ std::map<std::string, std::string> plan_files(const Sources& code, bool has_cons
   claim("ops.py", kSignature, !code.ops.empty());
   claim("constants.safetensors", kFormatMark, has_constants);
   std::map<std::string, std::string> copies = plan_copies(code, out, names);
-  for (const auto& [name, original] : code.copies) originals.push_back(original);
+  for (const auto& [name, original] : code.copies) originals.push_back(original.string());
   for (const std::string& name : names) {
     protect_sources(out / name, originals);
     if (fs::is_directory(out / name))

@@ -135,9 +135,9 @@ std::string print_init(const std::string& check, const Metadata& metadata) {
 /// The name of the module in the package that is a copy of `file`.
 std::string copy_name(const std::filesystem::path& file, py::Names& names, Sources& sources) {
   for (const auto& [name, source] : sources.copies) {
-    if (source == file) return std::filesystem::path(name).stem();
+    if (source == file) return std::filesystem::path(name).stem().string();
   }
-  const std::string stem = file.stem();
+  const std::string stem = file.stem().string();
   std::string name = names.fresh(stem.starts_with(kCopyPrefix) ? stem : std::string(kCopyPrefix) + stem, "custom");
   sources.copies[name + ".py"] = file;
   return name;

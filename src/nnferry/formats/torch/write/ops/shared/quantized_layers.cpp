@@ -1,6 +1,7 @@
 #include "nnferry/formats/torch/write/ops/shared/quantized_layers.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "nnferry/formats/torch/write/emit/dtypes.h"
@@ -155,7 +156,8 @@ std::optional<Expr> quantized_layer(Op& op, std::string_view kind, std::string_v
     std::ranges::move(quantizer_tensors(op, "output_grid", "output."), std::back_inserter(tensors));
     std::string_view mode = rounds_output ? "output" : "weight";
     if (input) mode = !rounds_output ? "input" : is_whole ? "static" : "simulated";
-    if (const std::int64_t dynamic = op.integer("dynamic", 0)) mode = dynamic == 1 ? "dynamic" : "floored";
+    constexpr std::array kFitted{"dynamic", "floored", "rows", "symmetric_rows"};
+    if (const std::int64_t dynamic = op.integer("dynamic", 0)) mode = kFitted.at(dynamic - 1);
     arguments.insert(arguments.end(),
                      {kw_unless(has_bias, "bias", false), kw_unless(mode == "static", "mode", py::str(mode))});
   }
