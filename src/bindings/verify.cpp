@@ -37,6 +37,11 @@ nb::dict describe(const verify::Input& input) {
   return fields;
 }
 
+nb::object describe(const Tensor& tensor) {
+  return nb::make_tuple(name_of(tensor.dtype()), tensor.dims(),
+                        is_float(tensor.dtype()) ? nb::cast(tensor.floats()) : nb::cast(tensor.ints()));
+}
+
 /// The fields of `nnferry.verify.outline.Outline`.
 nb::dict outline_file(const Path& source, const Options& given) {
   ReadOptions options = read_options(given);
@@ -46,11 +51,12 @@ nb::dict outline_file(const Path& source, const Options& given) {
   if (!model.problems.empty()) throw Refusal(fmt::format("cannot read {}", printable(source.string())), model.problems);
   nb::dict constants;
   for (const Value* each : set_inputs(*model.graph, given.constants)) {
-    const Tensor& tensor = *each->constant;
-    constants[text_of(each->name)] =
-        nb::make_tuple(name_of(tensor.dtype()), tensor.dims(),
-                       is_float(tensor.dtype()) ? nb::cast(tensor.floats()) : nb::cast(tensor.ints()));
+    constants[text_of(each->name)] = describe(*each->constant);
   }
+  nb::dict states;
+  for (const auto& [name, initial] : model.initial_states) states[text_of(name)] = describe(initial);
+  nb::dict metadata;
+  for (const auto& [key, value] : model.metadata) metadata[text_of(key)] = text_of(value);
   const verify::Outline outline = verify::outline(model);
   nb::list described;
   for (const verify::Input& input : outline.inputs) described.append(describe(input));
@@ -66,6 +72,8 @@ nb::dict outline_file(const Path& source, const Options& given) {
   fields["half_type"] = outline.half_type ? name_of(*outline.half_type) : std::string_view();
   fields["steps"] = steps;
   fields["constants"] = constants;
+  fields["states"] = states;
+  fields["metadata"] = metadata;
   return fields;
 }
 

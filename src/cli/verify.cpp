@@ -38,6 +38,7 @@ void add_verify_command(CLI::App& app) {
   add("--seed", "N", "Of the seeded inputs")->check(CLI::NonNegativeNumber);
   add("--paddle-python", "PYTHON", "The interpreter that has Paddle; default $NNFERRY_PADDLE_PYTHON");
   add("--mxnet-python", "PYTHON", "The interpreter that has MXNet; default $NNFERRY_MXNET_PYTHON");
+  add("--tflite-python", "PYTHON", "The interpreter that has LiteRT; default $NNFERRY_TFLITE_PYTHON");
   add("--signature", "NAME", "The TFLite signature that was converted");
   const std::array flags{command->add_flag("--dynamic-batch")->description("The batch size was freed"),
                          command->add_flag("--dequantize")->description("The rounding was taken out"),

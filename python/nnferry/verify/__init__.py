@@ -30,6 +30,7 @@ def verify(
     seed: int = 0,
     paddle_python: str | PathLike[str] | None = None,
     mxnet_python: str | PathLike[str] | None = None,
+    tflite_python: str | PathLike[str] | None = None,
 ) -> Report:
     """Compares `out`, which `nnferry.export` wrote and which may have been edited since, with its source `src`.
 
@@ -39,6 +40,7 @@ def verify(
             A package has its own record of them.
         paddle_python: The interpreter that has Paddle. Without it, `$NNFERRY_PADDLE_PYTHON`, or else this one.
         mxnet_python: Likewise, with `$NNFERRY_MXNET_PYTHON`.
+        tflite_python: The one that has LiteRT, with `$NNFERRY_TFLITE_PYTHON`.
 
     Raises:
         Error: There is no verdict: a file is bad, a framework is missing, or the source does not run.
@@ -61,6 +63,6 @@ def verify(
         signature=signature,
         channels_first=channels_first,
         seed=seed,
-        pythons={"paddle": paddle_python, "mxnet": mxnet_python},
+        pythons={"paddle": paddle_python, "mxnet": mxnet_python, "tflite": tflite_python},
     )
     return carry_out(request)

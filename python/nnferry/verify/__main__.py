@@ -24,6 +24,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--paddle-python")
     parser.add_argument("--mxnet-python")
+    parser.add_argument("--tflite-python")
     exit_on_signals()
     try:
         report = verify(**vars(parser.parse_args()))

@@ -1,4 +1,4 @@
-"""Runs a Paddle or MXNet model in a process of its own, which may be that of another interpreter."""
+"""Runs a Paddle, MXNet or TFLite model in a process of its own, which may be that of another interpreter."""
 
 import json
 import os
@@ -18,8 +18,8 @@ from nnferry.text import one_line
 from nnferry.verify.frameworks import pip_command
 from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, trace_graph
 
-_TITLES = {"paddle": "Paddle", "mxnet": "MXNet"}
-_REQUIREMENTS = {"paddle": ["paddlepaddle", "setuptools"], "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"]}
+_TITLES = {"paddle": "Paddle", "mxnet": "MXNet", "tflite": "LiteRT"}
+_REQUIREMENTS = {"paddle": ["paddlepaddle", "setuptools"], "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"], "tflite": ["ai-edge-litert"]}
 _MOST_CRASHES = 3
 
 

@@ -1,7 +1,7 @@
 """Recognises the source's inner values among the result's, by their elements alone."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -89,28 +89,48 @@ class Matcher:
 class TieBreaker:
     """Rounds as the source did. A value half-way between two levels can go either way, and that spreads."""
 
-    def __init__(self, source: Trace, steps: Mapping[str, float]) -> None:
-        self.ties = 0
+    def __init__(self, source: Trace, steps: Mapping[str, float], is_fixed_point: bool = False) -> None:
+        """With `is_fixed_point`, the source is TFLite: its kernels round twice, so any element may be one level off,
+        and an image may have its channels elsewhere. Its trace has more forms of a value, named `NAME@...`.
+        """
+        self.ties, self._is_fixed_point = 0, is_fixed_point
         self._by_size: dict[int, list[tuple[Array, float]]] = defaultdict(list)
         for step in source.steps:
-            if step.name in steps and isinstance(step.kept, np.ndarray):
-                self._by_size[step.kept.size].append((step.kept, steps[step.name]))
+            name = step.name.partition("@")[0] if is_fixed_point else step.name
+            if name in steps and isinstance(step.kept, np.ndarray):
+                moves = [(-1, 1), (1, -1)] if is_fixed_point and step.kept.ndim > 3 else []
+                forms = [step.kept, *(np.moveaxis(step.kept, *move) for move in moves)]
+                self._by_size[step.kept.size] += [(each, steps[name]) for each in forms]
+        self._probes = {
+            size: np.stack([each.flat[:: _stride(size)].astype(np.float32) for each, _ in group])
+            for size, group in self._by_size.items()
+        }
+
+    def _near(self, row: Array) -> Iterator[tuple[int, Array]]:
+        """The source's values within one level of it, each with the number of elements that differ."""
+        group, firsts = self._by_size[row.size], row[:: _stride(row.size)] - self._probes[row.size]
+        for number in np.flatnonzero(np.ptp(firsts, axis=1) <= [2.02 * step for _, step in group]):
+            (expected, step), first = group[number], firsts[number]
+            # A layer counts its levels from the zero point.
+            offset = 0 if is_float(expected.dtype) or self._is_fixed_point else np.median(first).round()
+            if np.abs(first - offset).max() <= 1.01 * step:
+                moved = expected.astype(np.float32) + offset if offset else expected
+                gaps = np.abs(row - moved.ravel().astype(np.float32))
+                if gaps.max() <= 1.01 * step:
+                    yield int(np.count_nonzero(gaps > step / 100)), moved
 
     def __call__(self, value: Any) -> Array | None:
-        """The source's value, if this one differs from it by one level in a few elements."""
+        """The source's nearest value, if this one differs from it by one level in a few elements."""
         row = _numbers(value)
-        for expected, step in self._by_size.get(0 if row is None else row.size, ()):
-            if row is None:
-                continue
-            first = row[:_PROBES] - expected.flat[:_PROBES].astype(np.float32)
-            # A layer counts its levels from the zero point.
-            offset = 0 if is_float(expected.dtype) else np.median(first).round()
-            if not np.abs(first - offset).max() <= 1.01 * step:
-                continue
-            moved = expected.astype(np.float32) + offset if offset else expected
-            gaps = np.abs(row - moved.ravel().astype(np.float32))
-            count = int(np.count_nonzero(gaps > step / 100))
-            if count > 0 and may_be_ties(count, row.size) and gaps.max() <= 1.01 * step:
-                self.ties += count
-                return moved
-        return None
+        if row is None or row.size not in self._by_size or (self._is_fixed_point and (row[:_PROBES] % 1).any()):
+            return None
+        count, nearest = min(self._near(row), key=lambda found: found[0], default=(0, row))
+        if count == 0 or not (self._is_fixed_point or may_be_ties(count, row.size)):
+            return None
+        self.ties += count
+        return np.ascontiguousarray(nearest)
+
+
+def _stride(size: int) -> int:
+    """Odd, so that it does not stay in one channel."""
+    return size // _PROBES | 1

@@ -225,3 +225,30 @@ class OnnxSide:
             self._tracer = self._tracer or self._start(self._giving(names))
             values = self._tracer(feeds)
         return trace_graph(self._nodes, self._outputs, feeds, values.get, digest)
+
+
+class AmendableOnnxSide(OnnxSide):
+    """Its quantizers' levels can be set from outside."""
+
+    _opened: _Runner | None = None
+
+    def run_amended(self, feeds: Feeds, amend: Callable[[Any], Any]) -> list[Any]:
+        """Every quantizer's readers get an input in its place. Each run settles those up to the next that changes."""
+        names = [node.outputs[0] for node in self._nodes if node.op == "QuantizeLinear"]
+        with _as_failed_run():
+            levels = {step.name: step.kept for step in self.trace(feeds, lambda value: value).steps}
+            levels = {name: levels[name] for name in names if name in levels}
+            if self._opened is None:
+                model = copy_of(self._giving([*self._outputs, *(f"nnferry_cut_{name}" for name in levels)]))
+                _feed_inner_values(model.graph, dict.fromkeys(levels, ""))
+                for info in [each for each in model.graph.input if each.name in levels]:
+                    info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(levels[info.name].dtype)
+                self._opened = self._start(model)
+            values = self._opened({**feeds, **levels})
+            for name, before in levels.items():
+                made = values[f"nnferry_cut_{name}"]
+                other = amend(made)
+                levels[name] = made if other is None else other.astype(made.dtype).reshape(made.shape)
+                if not np.array_equal(levels[name], before):
+                    values = self._opened({**feeds, **levels})
+        return [values[name] for name in self._outputs]

@@ -19,6 +19,7 @@ from nnferry.verify.frameworks import require
 from nnferry.verify.outline import Input, Outline, read_outline
 from nnferry.verify.request import Request
 from nnferry.verify.side import Side
+from nnferry.verify.streaming import CALLS, Streaming
 
 
 @dataclass
@@ -115,7 +116,7 @@ def read_source(request: Request, target: Target, values: Mapping[str, Any] | No
         with suppress(Error):
             return read()
         raise error from None
-    if not request.outputs and target.outputs and target.outputs != outline.outputs:
+    if not request.outputs and target.outputs and target.outputs != outline.result_outputs():
         with suppress(Error):
             outline = read_outline(request.source, **request.reading(outputs=target.outputs))
             request.outputs = target.outputs
@@ -135,7 +136,7 @@ def require_frameworks(source: Outline, target: Target) -> None:
 
 
 def _starts_inside(request: Request, source: Outline) -> bool:
-    """For a Paddle or MXNet source: whether `--input` cuts it."""
+    """For a source that is no ONNX model: whether `--input` cuts it."""
     if source.framework == "mxnet":
         nodes = json.loads(Path(source.files[0]).read_text("utf-8-sig"))["nodes"]
         own = {node["name"] for node in nodes if node["op"] == "null"}
@@ -144,11 +145,16 @@ def _starts_inside(request: Request, source: Outline) -> bool:
     return bool(own) and not own.issuperset(each.name for each in source.inputs)
 
 
+def _streamed(side: Side, source: Outline) -> Side:
+    return Streaming(side, source) if source.states else side
+
+
 def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
     fixed = {name: np.array(values, dtype).reshape(dims) for name, (dtype, dims, values) in source.constants.items()}
     file, outputs = Path(source.files[0]), source.outputs
     if source.framework != "onnx":
-        if _starts_inside(request, source):
+        starts_inside = _starts_inside(request, source)
+        if starts_inside and source.framework != "tflite":
             raise Error(
                 f"{source.format} cannot start at an inner value, so the cut model has nothing to be compared with"
             )
@@ -156,6 +162,14 @@ def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
             python = request.pythons.get(source.framework)
             names = {"inputs": [each.name for each in source.inputs], "outputs": source.outputs}
             options = request.reading(weights=None) | names
+            if source.framework == "tflite":
+                options |= {
+                    "calls": CALLS if source.states else 1,
+                    "dequantize": request.dequantize,
+                    "fixed": list(fixed),
+                    "starts_inside": starts_inside,
+                    "turned": [key.removesuffix(".layout") for key in source.metadata if key.endswith(".layout")],
+                }
             return stack.enter_context(
                 ForeignSide(source.framework, python, source.files, request.outputs, True, fixed, options)
             )
@@ -167,30 +181,31 @@ def open_source(request: Request, source: Outline, stack: ExitStack) -> Side:
     from nnferry.verify.onnx_side import OnnxSide
 
     types = {each.name: each.dtype for each in source.inputs}
-    return OnnxSide(file, outputs, types, fixed=fixed, unrounds=request.dequantize)
+    return _streamed(OnnxSide(file, outputs, types, fixed=fixed, unrounds=request.dequantize), source)
 
 
 def _open_package(folder: Path, source: Outline, counts_turns: bool | None) -> Side:
     from nnferry.verify.torch_side import TorchSide
 
-    return TorchSide(folder, [each.name for each in source.inputs], source.outputs, counts_turns)
+    return _streamed(TorchSide(folder, source.result_inputs(), source.result_outputs(), counts_turns), source)
 
 
 def open_result(request: Request, target: Target, source: Outline, counts_turns: bool | None, stack: ExitStack) -> Side:
     if target.format == "torch":
         return _open_package(Path(target.files[0]), source, counts_turns)
     if target.format == "onnx":
-        from nnferry.verify.onnx_side import OnnxSide
+        from nnferry.verify.onnx_side import AmendableOnnxSide, OnnxSide
 
         _check_count(len(target.outputs), source)
-        return OnnxSide(Path(target.files[0]), target.outputs, counts_turns=counts_turns)
+        kind = AmendableOnnxSide if source.framework == "tflite" else OnnxSide
+        return _streamed(kind(Path(target.files[0]), target.outputs, counts_turns=counts_turns), source)
     side = stack.enter_context(ForeignSide("mxnet", request.pythons["mxnet"], target.files, [], is_judge=False))
     _check_count(side.output_count, source)
-    return side
+    return _streamed(side, source)
 
 
 def _check_count(count: int, source: Outline) -> None:
-    if count != len(source.outputs):
+    if count != len(source.result_outputs()):
         raise Error(
             f"the result has {count} outputs and the source {len(source.outputs)}; "
             "if it was cut with --output, give verify the same"

@@ -25,6 +25,13 @@ class Input:
 
 
 @dataclass
+class State:
+    input: Input
+    initial: list[float]
+    """One number stands for all."""
+
+
+@dataclass
 class Outline:
     format: str
     """As `inspect` prints it, like `Paddle PIR`."""
@@ -42,9 +49,21 @@ class Outline:
     """By name, the quantized values and the distance between their neighbouring levels."""
     constants: dict[str, tuple[str, list[int], list[float]]]
     """The inputs that were made constants, with their types, dims and elements."""
+    states: list[State]
+    """What the model keeps from call to call. A result has them behind `inputs` and `outputs`."""
+    metadata: dict[str, str]
+
+    def result_inputs(self) -> list[str]:
+        return [each.name for each in (*self.inputs, *(state.input for state in self.states))]
+
+    def result_outputs(self) -> list[str]:
+        return [*self.outputs, *(f"{state.input.name}_next" for state in self.states)]
 
 
 def read_outline(path: Path, **options: Any) -> Outline:
     """Takes the arguments of `source_options`."""
     fields = _native.verify.outline(path, source_options(**options))
-    return Outline(**{**fields, "inputs": [Input(**each) for each in fields["inputs"]]})
+    inputs, outputs = [Input(**each) for each in fields["inputs"]], fields["outputs"]
+    states = [State(each, fields["states"][each.name][2]) for each in inputs if each.name in fields["states"]]
+    own = {"inputs": inputs[: len(inputs) - len(states)], "outputs": outputs[: len(outputs) - len(states)]}
+    return Outline(**{**fields, **own, "states": states})

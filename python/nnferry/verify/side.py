@@ -10,7 +10,7 @@ Feeds = Mapping[str, Any]
 Digest = Callable[[Any], Any]
 """Is shown each value of a run, in order, and returns what to keep of it. A value that cannot be had is None."""
 
-_SIZE_OPS = {"Shape", "Size", "shape", "shape64", "numel", "size", "shape_array", "size_array"}
+_SIZE_OPS = {"Shape", "Size", "shape", "shape64", "numel", "size", "shape_array", "size_array", "SHAPE"}
 
 
 class RunFailed(Exception):

@@ -190,7 +190,13 @@ std::string to_text(const Report& report) {
   std::vector<Strings> operators;
   for (const auto& [op, count] : counts) operators.push_back({printable(op), std::to_string(count)});
   std::vector<Strings> metadata;
-  for (const auto& [key, value] : report.metadata) metadata.push_back({printable(key), printable(value)});
+  for (const auto& [key, value] : report.metadata) {
+    // Such as a thousand labels. The JSON has them all.
+    const auto lines = std::ranges::count(value, '\n') + (value.ends_with('\n') ? 0 : 1);
+    metadata.push_back({printable(key), lines > 3 ? fmt::format("{}, ... ({} lines)",
+                                                                printable(value.substr(0, value.find('\n'))), lines)
+                                                  : printable(value)});
+  }
 
   std::string text = fmt::format("format:    {}", report.format);
   text += report.ir_version > 0 ? fmt::format(", IR version {}\n", report.ir_version) : "\n";

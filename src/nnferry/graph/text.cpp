@@ -95,7 +95,7 @@ std::string tabulate(const std::vector<std::vector<std::string>>& rows) {
 std::string snake_case(std::string_view type) {
   std::string name;
   for (const char letter : type) {
-    if (std::isupper(static_cast<unsigned char>(letter)) != 0 && !name.empty()) name += '_';
+    if (std::isupper(static_cast<unsigned char>(letter)) != 0 && !name.empty() && name.back() != '_') name += '_';
     name += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   return name;

@@ -148,6 +148,12 @@ class TfliteReader final : public Reader {
       Value* value = frame.stored(id, {.is_first = options.channels_first && frame.is_image(id)}).value();
       graph.add_output(value, {source.tensors[id].name, value->type});
     }
+    for (const Ints& ids : {inputs, outputs}) {
+      for (const TensorId id : ids) {
+        if (options.channels_first && frame.is_image(id))
+          model.metadata.emplace_back(source.tensors[id].name + ".layout", "channels first");
+      }
+    }
     translator.finish(model);
     if (inputs.size() > source.inputs.size() || !options.outputs.empty())
       std::erase_if(graph.inputs, [](const Value* input) { return input->uses().empty(); });

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include "nnferry/build/arithmetic.h"
 #include "nnferry/formats/tflite/read/op.h"
+#include "nnferry/formats/tflite/read/ops/shared/tables.h"
 
 namespace nnferry::tflite {
 namespace {
@@ -54,6 +56,11 @@ void convert_gelu(Op& op) {
   op.result(op.input().apply("Gelu", op.flag("approximate") ? Attributes{{"approximate", "tanh"}} : Attributes()));
 }
 
+void convert_sigmoid(Op& op) {
+  const bool is_tanh = op.operation().type == "TANH";
+  op.result(uses_tables(op) ? tabulated_sigmoid(op.input(), is_tanh) : op.input().apply(is_tanh ? "Tanh" : "Sigmoid"));
+}
+
 /// Counts the boundaries that are not above an element.
 void convert_bucketize(Op& op) {
   const Term x = op.input();
@@ -97,19 +104,18 @@ void add_elementwise_ops(Converters& r) {
                                          {"CEIL", "Ceil"},
                                          {"COS", "Cos"},
                                          {"ELU", "Elu"},
-                                         {"EXP", "Exp"},
+
                                          {"FLOOR", "Floor"},
                                          {"HARD_SWISH", "HardSwish"},
-                                         {"LOG", "Log"},
+
                                          {"LOGICAL_NOT", "Not"},
-                                         {"LOGISTIC", "Sigmoid"},
+
                                          {"NEG", "Neg"},
                                          {"RELU", "Relu"},
                                          {"ROUND", "Round"},
                                          {"SIGN", "Sign"},
                                          {"SIN", "Sin"},
-                                         {"SQRT", "Sqrt"},
-                                         {"TANH", "Tanh"}})
+                                         {"SQRT", "Sqrt"}})
     unary(names, [name = onnx](const Term& x) { return x.apply(name); });
   for (const auto& [names, onnx] : Pairs{{"ADD STABLEHLO_ADD", "Add"},
                                          {"SUB", "Sub"},
@@ -130,7 +136,19 @@ void add_elementwise_ops(Converters& r) {
   unary("RELU6", [](const Term& x) { return x.clip(x.scalar(0), x.scalar(6)); });
   unary("RELU_0_TO_1", [](const Term& x) { return x.clip(x.scalar(0), x.scalar(1)); });
   unary("RELU_N1_TO_1", [](const Term& x) { return x.clip(x.scalar(-1), x.scalar(1)); });
-  unary("RSQRT", [](const Term& x) { return x.apply("Sqrt").apply("Reciprocal"); });
+
+  const auto with_table = [&](std::string_view names, const Unary& compute, double (*function)(double)) {
+    r.add(
+        names, [=](Op& op) { op.result(uses_tables(op) ? tabulated(op, function) : compute(op.input())); },
+        Layout::Any);
+  };
+  with_table("EXP", [](const Term& x) { return x.apply("Exp"); }, [](double x) { return std::exp(x); });
+  with_table("LOG", [](const Term& x) { return x.apply("Log"); }, [](double x) { return x > 0 ? std::log(x) : -1e30; });
+  with_table(
+      "RSQRT", [](const Term& x) { return x.apply("Sqrt").apply("Reciprocal"); },
+      [](double x) { return x > 0 ? 1 / std::sqrt(x) : 1e30; });
+  r.add("LOGISTIC TANH", convert_sigmoid, Layout::Any);
+
   unary("SQUARE", [](const Term& x) { return x * x; });
   unary("ZEROS_LIKE", [](const Term& x) {
     return Term(x.builder(), x.builder().full(x.apply("Shape").value(), x.scalar(0).value()));

@@ -76,7 +76,8 @@ void convert_one_hot(Op& op) {
 }
 
 void convert_unique(Op& op) {
-  const Terms all = call_many("Unique", {op.input()}, {{"sorted", 0}}, 3);
+  const Term x = op.input();
+  const Terms all = call_many("Unique", {is_integer(x.dtype()) ? x.cast(DType::Int64) : x}, {{"sorted", 0}}, 3);
   op.results({all[0], all[2]});
 }
 

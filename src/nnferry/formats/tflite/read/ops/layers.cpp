@@ -2,6 +2,7 @@
 
 #include "nnferry/formats/tflite/read/levels.h"
 #include "nnferry/formats/tflite/read/op.h"
+#include "nnferry/formats/tflite/read/ops/shared/tables.h"
 
 namespace nnferry::tflite {
 namespace {
@@ -68,7 +69,10 @@ void convert_embedding_lookup(Op& op) {
   op.result(dequantized(call("Gather", {op.stored(1), rows}), table.quantization));
 }
 
-void convert_softmax(Op& op) { op.result((op.input() * op.real("beta", 0)).apply("Softmax", {{"axis", op.axis(-1)}})); }
+void convert_softmax(Op& op) {
+  const Term x = op.input() * op.real("beta", 0);
+  op.result(uses_tables(op) ? tabulated_softmax(x, op.axis(-1)) : x.apply("Softmax", {{"axis", op.axis(-1)}}));
+}
 
 void convert_l2_normalization(Op& op) {
   constexpr double kLeastNorm = 1e-6;
@@ -76,6 +80,7 @@ void convert_l2_normalization(Op& op) {
   op.result(op.activated(x / maximum(x.reduce("ReduceL2", {op.axis(-1)}, true), x.scalar(kLeastNorm))));
 }
 
+/// As TensorFlow and LiteRT's default kernel have it. Its reference kernel leaves out a window's last channel.
 void convert_response_normalization(Op& op) {
   const std::int64_t size = (2 * op.integer("radius", 0)) + 1;
   op.result(op.input().apply("LRN", {{"size", size},

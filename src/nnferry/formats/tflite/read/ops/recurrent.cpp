@@ -1,5 +1,7 @@
 // The plain recurrent layers, and SVDF.
 
+#include <cmath>
+
 #include "nnferry/build/scan.h"
 #include "nnferry/formats/tflite/read/levels.h"
 #include "nnferry/formats/tflite/read/op.h"
@@ -62,6 +64,20 @@ void convert_bidirectional_rnn(Op& op) {
   give_both(op, results[0], results[1]);
 }
 
+/// Whether a unit's sum of `terms` products can pass 32 bits, where the kernel for integers wraps around.
+bool may_overflow(const Op& op, std::int64_t terms) {
+  const TensorInfo* weight = op.held(2).constant;
+  if (weight == nullptr || !weight->is_quantized() || !op.info(4).is_quantized() || op.info(4).dtype != DType::Int16 ||
+      op.frame().translator().options().dequantize)
+    return false;
+  std::int64_t sum = 0;
+  for (std::int64_t i = 0; const std::int64_t level : weight->constant.value().ints()) {
+    sum = (i++ % terms == 0 ? 0 : sum) + std::abs(level);
+    if (sum >= 1 << 16) return true;
+  }
+  return false;
+}
+
 /// Each filter remembers its last few features, and weighs those. A unit is the sum of `rank` filters. The kernel for
 /// integers applies no activation.
 void convert_svdf(Op& op) {
@@ -80,6 +96,10 @@ void convert_svdf(Op& op) {
   state.current = remembered.reshape({-1, filters * memory}).value();
   Term y = (remembered * in_time).reshape({-1, filters / rank, rank * memory}).reduce("ReduceSum", {2}, false);
   if (op.has(3)) y = y + op.bias(3, 4, 2);
+  if (may_overflow(op, rank * memory)) {
+    const double period = std::ldexp(op.info(4).quantization.scales[0] * op.info(2).quantization.scales[0], 32);
+    y = y - (y / period).apply("Round") * period;
+  }
   op.ignore({"activation"});
   op.result(op.info(0).is_quantized() ? y : cell_activated(op, y));
 }
