@@ -12,7 +12,8 @@ export NNFERRY_PLATFORMS := $(CACHE)/platforms
 CONFIGURE = $(VENV)/bin/cmake -S . -G Ninja -DPython_EXECUTABLE=$(VENV)/bin/python
 CPP_FILES = $(shell find src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-install test-sanitized test-oldest test-pretrained fuzz wheel lint format bench example operators clean system
+.PHONY: build demo test test-install test-sanitized test-oldest test-pretrained test-long test-windows test-aarch64 test-rest \
+  fuzz wheel lint format bench example operators clean system
 .NOTPARALLEL:
 
 build: need-build
@@ -42,11 +43,23 @@ test-oldest: build env-oldest
 test-pretrained: build need-test
 	$(VENV)/bin/python -m pytest -q -rP tests/pretrained
 
-wheel: need-wheel
-	tools/build-wheel dist
+# These need Debian 12 and micromamba. docs/platforms.md says what they check.
+wheel: need-wheel platform-manylinux
+	$(VENV)/bin/python -m build --sdist --outdir dist
+	tools/build-wheel manylinux dist
+	$(VENV)/bin/python tests/platforms/run.py manylinux
 
-cross-%: need-build
+test-windows: build cross-windows need-test need-wheel platform-manylinux
+	tools/build-wheel windows dist
+	$(VENV)/bin/python tests/platforms/run.py windows
+
+test-aarch64: build cross-aarch64 need-test
+	$(VENV)/bin/python tests/platforms/run.py aarch64
+
+platform-%: need-build
 	tools/prepare-platform $*
+
+cross-%: platform-%
 	@test -f build-$*/build.ninja || \
 	  $(CONFIGURE) -B build-$* --toolchain cmake/toolchains/$*.cmake -DNNFERRY_TESTS=ON -DNNFERRY_WERROR=ON
 	$(VENV)/bin/cmake --build build-$* -j $(JOBS)
@@ -70,15 +83,15 @@ lint: build need-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	git ls-files 'src/*.cpp' 'tests/*_test.cpp' | xargs -n 1 -P $(JOBS) $(VENV)/bin/clang-tidy -p build --quiet
+	git ls-files 'src/*.cpp' 'tests/*_test.cpp' ':!*/platform/windows/*' ':!*/platform/macos/*' | xargs -n 1 -P $(JOBS) $(VENV)/bin/clang-tidy -p build --quiet
 
 format: need-lint
 	@$(VENV)/bin/clang-format -i $(CPP_FILES)
 	$(VENV)/bin/ruff check --fix-only --quiet
 	$(VENV)/bin/ruff format --quiet
 
-bench: build need-bench env-paddle2 env-paddle3 env-paddle2_rival env-paddle3_rival
-	missed=0; for name in convert scaling large paddle readable structure quantized simplify eager looping; do \
+bench: build need-bench env-paddle2 env-paddle3 env-paddle2_rival env-paddle3_rival env-tflite_rival
+	missed=0; for name in convert scaling large paddle tflite readable structure quantized simplify eager looping; do \
 	  $(VENV)/bin/python bench/$$name.py $(CACHE)/bench/$$name || missed=1; done; exit $$missed
 
 example: build need-test

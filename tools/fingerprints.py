@@ -27,7 +27,7 @@ ROUTES = {
 def models_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         is_program = path.suffix == ".json" and any(key in path.read_bytes() for key in (b"base_code", b"arg_nodes"))
-        if is_program or path.suffix in (".onnx", ".onnxtxt", ".pdmodel") or path.name == "__model__":
+        if is_program or path.suffix in (".onnx", ".onnxtxt", ".pdmodel", ".tflite") or path.name == "__model__":
             yield path
 
 

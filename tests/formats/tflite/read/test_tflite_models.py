@@ -92,5 +92,6 @@ def test_labels_and_normalisation_are_kept(tmp_path):
 
 def test_blazeface_is_short(tmp_path):
     source = source_of(convert(published("mp_face_short"), tmp_path))
-    assert source.count("\n") < 140
-    assert len(re.findall(r"nn\.Conv2d\(", source)) < 10
+    assert source.count("\n") < 125
+    assert re.findall(r"^class (\w+)", source, re.MULTILINE) == ["SeparableConv", "Head", "Backbone", "Model"]
+    assert "SeparableConv(28, 32, stride=2)" in source

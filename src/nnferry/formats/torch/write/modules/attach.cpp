@@ -42,10 +42,24 @@ std::optional<py::Expr> as_layer(const py::Expr& call) {
   const bool is_function = owner.kind() == py::Expr::Kind::Name && (owner.text() == "F" || owner.text() == "torch");
   if (!is_method && !(is_function && parts.size() > 1 && parts[1].variable() != nullptr)) return std::nullopt;
   const py::Exprs options(parts.begin() + (is_method ? 1 : 2), parts.end());
-  if (layer->first == "pad" && (options.size() != 1 || options[0].children().size() != 4)) return std::nullopt;
+  const std::size_t pads = layer->first == "pad" && options.size() == 1 ? options[0].children().size() : 0;
+  const bool pads_channels = pads == 6 && py::print(options[0]).starts_with("(0, 0, 0, 0, ");
+  if (layer->first == "pad" && pads != 4 && !pads_channels) return std::nullopt;
   bool is_constant = true;
   py::tuple(options).walk([&](const py::Expr& part) { is_constant = is_constant && part.variable() == nullptr; });
-  return is_constant ? std::optional(py::nn(layer->second, options)) : std::nullopt;
+  return is_constant ? std::optional(py::nn(pads_channels ? "ZeroPad3d" : layer->second, options)) : std::nullopt;
+}
+
+/// As layers, these can be left out of the blocks that lack them: padding, and the pooling of a shortcut.
+std::string optional_name(const py::Expr& constructor, const Unit& unit, const Unit* next) {
+  const std::string_view type = py::callee_name(constructor);
+  if (type.starts_with("ZeroPad")) return type == "ZeroPad2d" ? "pad" : "pad_channels";
+  if (type != "MaxPool2d" || next == nullptr || next->owner != unit.owner || !next->is_assignment()) return {};
+  const py::Expr& use = next->statements[0].value;
+  const std::optional<py::Expr> layer = as_layer(use);
+  const bool is_shortcut =
+      layer ? py::callee_name(*layer) == "ZeroPad3d" : use.kind() == py::Expr::Kind::Binary && use.text() == "+";
+  return is_shortcut ? "pool" : "";
 }
 
 void name_children(Module& module) {
@@ -86,12 +100,12 @@ void restore_plain_layers(Tree& tree) {
     const std::optional<py::Expr> constructor = is_item || tree.is_inferred ? plain_layer(unit) : std::nullopt;
     if (constructor && is_item) {
       tree.add_layer(*constructor, item, unit);
-    } else if (constructor && py::callee_name(*constructor) == "ZeroPad2d" && item.parent != nullptr &&
-               !item.is_called_again) {
-      // As a layer, it can be left out of the blocks that do not pad.
-      Module& pad = tree.add_module(item, "pad");
-      pad.is_invented = true;
-      tree.add_layer(*constructor, pad, unit);
+    } else if (constructor && item.parent != nullptr && !item.is_called_again) {
+      const std::string name = optional_name(*constructor, unit, &unit == &tree.units.back() ? nullptr : &unit + 1);
+      if (name.empty()) continue;
+      Module& layer = tree.add_module(item, name);
+      layer.is_invented = true;
+      tree.add_layer(*constructor, layer, unit);
     }
   }
 }

@@ -180,7 +180,7 @@ Signatures layer_signatures() {
   add({"GroupNorm"}, {{"groups", "channels"}});
   add({"PReLU"}, {{"channels"}});
   add({"Dropout"}, {{"dropout"}});
-  add({"ZeroPad2d"}, {{"pads"}});
+  add({"ZeroPad2d", "ZeroPad3d"}, {{"pads"}});
   add({"MaxPool2d"}, {{"pool_size"}});
   add({"max_pool2d"}, {{"input", "pool_size"}});
   add({"leaky_relu"}, {{"input", "negative_slope"}});

@@ -147,8 +147,34 @@ class SettingsWriter {
     return {settings_.end() - std::min(std::ssize(settings_), kMost), settings_.end()};
   }
 
+  /// The first setting of this kind that all instances have.
+  static const Setting* named(auto&& settings, std::string_view start) {
+    const auto found = std::ranges::find_if(settings, [&](const Setting& each) {
+      return each.name.starts_with(start) && std::ranges::all_of(each.values, &std::optional<Expr>::has_value);
+    });
+    return found == settings.end() ? nullptr : &*found;
+  }
+
+  /// Of the module's input and of its output. Either may be null.
+  [[nodiscard]] std::pair<const Setting*, const Setting*> widths() const {
+    return {named(settings_, "in_"), named(settings_ | std::views::reverse, "out_")};
+  }
+
+  /// A shortcut is filled up with the channels that its block adds.
+  [[nodiscard]] std::optional<Expr> added_channels(const Column& pads) const {
+    const auto [input, output] = widths();
+    if (input == nullptr || output == nullptr) return std::nullopt;
+    for (std::size_t i = 0; i < pads.size(); ++i) {
+      const std::int64_t added =
+          output->values[i].value().as_int().value_or(0) - input->values[i].value().as_int().value_or(0);
+      if (pads[i] && py::print(pads[i].value()) != py::print(py::tuple({0, 0, 0, 0, 0, added}))) return std::nullopt;
+    }
+    return py::tuple({0, 0, 0, 0, 0, py::binary(output->parameter, "-", input->parameter)});
+  }
+
   /// Padding is half a kernel, and one width is often a multiple of another.
   std::optional<Expr> derive(const Hole& hole, const Column& values) {
+    if (hole.attribute == "pad_channels") return added_channels(values);
     for (const Setting& base : recent()) {
       if (hole.name == "padding" && base.name == "kernel_size" &&
           follows(values, base.values, [](std::int64_t pad, std::int64_t size) { return pad == size / 2; }))
@@ -206,18 +232,12 @@ class SettingsWriter {
 
   /// A shortcut, or its layer, or padding, often follows from the stride and the widths.
   Expr condition(std::string name, const Test& holds, bool holds_member) {
-    const auto named = [](auto&& settings, std::string_view start) -> const Setting* {
-      const auto found = std::ranges::find_if(settings, [&](const Setting& each) {
-        return each.name.starts_with(start) && std::ranges::all_of(each.values, &std::optional<Expr>::has_value);
-      });
-      return found == settings.end() ? nullptr : &*found;
-    };
-    const Setting* stride = named(settings_, "stride");
-    const Setting* input = named(settings_, "in_");
-    const Setting* output = named(settings_ | std::views::reverse, "out_");
+    const Setting* stride = name == "has_pad_channels" ? nullptr : named(settings_, "stride");
+    const auto [input, output] = widths();
     for (const bool by_width : {false, true}) {
       if (by_width ? input == nullptr || output == nullptr : stride == nullptr) continue;
-      if (name != "has_pad" && name != "has_shortcut" && name != "has_downsample") break;
+      if (!name.starts_with("has_pad") && name != "has_pool" && name != "has_shortcut" && name != "has_downsample")
+        break;
       std::set<bool> agreements;
       for (std::size_t i = 0; i < family_->instances.size(); ++i) {
         const bool keeps_shape = (stride == nullptr || stride->values[i].value().as_int() == 1) &&
@@ -228,9 +248,9 @@ class SettingsWriter {
       const bool is_kept = *agreements.begin();
       const std::string_view relation = is_kept ? "==" : "!=";
       if (!by_width) return py::binary(stride->parameter, relation, 1);
-      const Expr widths = py::binary(input->parameter, relation, output->parameter);
-      return stride == nullptr ? widths
-                               : py::binary(py::binary(stride->parameter, relation, 1), is_kept ? "and" : "or", widths);
+      const Expr test = py::binary(input->parameter, relation, output->parameter);
+      return stride == nullptr ? test
+                               : py::binary(py::binary(stride->parameter, relation, 1), is_kept ? "and" : "or", test);
     }
     return flag(name == "has_shortcut" && holds_member ? "has_projection" : std::move(name), holds);
   }
