@@ -101,6 +101,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   module.def("inspect", nnferry::inspect_model, Unlocked());
   module.def("operators", nnferry::list_operators);
   using namespace nnferry::bindings;
-  for (const auto add : {add_cases, add_mxnet, add_paddle, add_sweep, add_to_mxnet, add_translate, add_verify})
+  for (const auto add :
+       {add_cases, add_mxnet, add_paddle, add_sweep, add_tflite, add_to_mxnet, add_translate, add_verify})
     add(module);
 }

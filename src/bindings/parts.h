@@ -8,6 +8,7 @@ namespace nnferry::bindings {
 void add_cases(nanobind::module_& module);
 void add_mxnet(nanobind::module_& module);
 void add_paddle(nanobind::module_& module);
+void add_tflite(nanobind::module_& module);
 void add_sweep(nanobind::module_& module);
 void add_to_mxnet(nanobind::module_& module);
 void add_translate(nanobind::module_& module);

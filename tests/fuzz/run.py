@@ -1,6 +1,6 @@
 """Seeds the fuzzers and runs each. Usage: run.py BUILD FOLDER SECONDS [TARGET]...
 
-The seeds are ONNX's node cases, and the small models that `make test` had Paddle and MXNet save. What a fuzzer finds
+The seeds are ONNX's node cases, TFLite's operator tables, and the small models that `make test` had Paddle and MXNet save. What a fuzzer finds
 is left in FOLDER/TARGET-*.
 """
 
@@ -11,9 +11,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+sys.path[:0] = [str(Path(__file__).parents[1] / each) for each in ("support", "formats/tflite/read")]
 from node_cases import as_array, load_cases, with_constants
 
 LARGEST = 16_384
@@ -33,11 +34,23 @@ def saved_pairs(folder, graphs, weights):
         yield b"<weights>".join(path.read_bytes() for path in (graph, *sorted(graph.parent.glob(weights))[:1]))
 
 
+def tflite_seeds():
+    from test_tflite_ops import ROWS
+    from test_tflite_quantized import rows
+    from test_tflite_state import RECURRENT
+    from tflite_files import assemble, serialized
+
+    return (
+        serialized(assemble(row.graph("image"))) for row in (*ROWS, *RECURRENT, *rows(np.int8), *rows(np.int16)) if row
+    )
+
+
 SEEDS = {
     "onnx": onnx_seeds,
     "paddle_legacy": lambda: saved_pairs("paddle_rows", "*.pdmodel", "*.pdiparams"),
     "paddle_pir": lambda: saved_pairs("paddle_rows", "*.json", "*.pdiparams"),
     "mxnet": lambda: saved_pairs("mxnet-answers", "*-symbol.json", "*.params"),
+    "tflite": tflite_seeds,
 }
 
 

@@ -3,6 +3,7 @@
 import runpy
 
 import onnx
+import pytest
 from support import ROOT
 
 from nnferry import _native
@@ -26,8 +27,9 @@ RETIRED = {
 }
 
 
-def test_the_page_is_current():
-    tool = runpy.run_path(str(ROOT / "tools" / "operators_page.py"))
+@pytest.mark.parametrize("name", ["operators_page.py", "tflite_operators_page.py"])
+def test_the_page_is_current(name):
+    tool = runpy.run_path(str(ROOT / "tools" / name))
     assert tool["PAGE"].read_text() == tool["render"](), "run `make operators`"
 
 

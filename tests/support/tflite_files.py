@@ -8,10 +8,10 @@ import onnx
 import torch
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from support import convert, floats
 
 import nnferry
 from nnferry.judge import sessions
-from support import convert, floats
 
 SAME, VALID = 0, 1
 RELU, RELU_1, RELU_6, TANH = 1, 2, 3, 4
@@ -96,7 +96,9 @@ class Graph:
 def _tensor(tensor, number):
     packed, value = schema.TensorT(), tensor.value
     packed.name, packed.shape, packed.hasRank = tensor.name or f"t{number}", list(value.shape), True
-    packed.type = schema.TensorType.RESOURCE if value.dtype == object else getattr(schema.TensorType, value.dtype.name.upper())
+    packed.type = (
+        schema.TensorType.RESOURCE if value.dtype == object else getattr(schema.TensorType, value.dtype.name.upper())
+    )
     packed.isVariable, packed.sparsity = tensor.is_state, tensor.sparsity
     if tensor.free:
         packed.shapeSignature = [-1 if axis in tensor.free else size for axis, size in enumerate(value.shape)]
@@ -187,6 +189,25 @@ def save(path, main, *others):
     return path
 
 
+def noise(judge, calls):
+    rng = np.random.default_rng(0)
+
+    def draw(shape, dtype):
+        if dtype == np.float32:
+            return rng.uniform(-1, 1, shape).astype(dtype)
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape).astype(dtype)
+
+    return [[draw(each["shape"], each["dtype"]) for each in judge.inputs] for _ in range(calls)]
+
+
+def first_states(session, inputs):
+    recorded = session.get_modelmeta().custom_metadata_map
+    for each in session.get_inputs()[len(inputs) :]:
+        shape = [size if isinstance(size, int) else len(inputs[0]) for size in each.shape]
+        numbers = np.float32(recorded.get(f"{each.name}.initial", "0").split(","))
+        yield np.resize(numbers, shape).astype(each.type[7:-1].replace("float", "float32"))
+
+
 class Streamed:
     """A result as a function of the model's own inputs, which hands its states from call to call."""
 
@@ -201,17 +222,12 @@ class Streamed:
         onnx.checker.check_model(self.file, full_check=True)
         self._session = sessions.start(onnx.load(self.file), folder, threads=1)
 
-    def _first_states(self, inputs):
-        recorded = self._session.get_modelmeta().custom_metadata_map
-        for each in self._session.get_inputs()[len(inputs) :]:
-            shape = [size if isinstance(size, int) else len(inputs[0]) for size in each.shape]
-            numbers = np.float32(recorded.get(f"{each.name}.initial", "0").split(","))
-            yield np.resize(numbers, shape).astype(each.type[7:-1].replace("float", "float32"))
-
     def __call__(self, inputs, count):
         if self._module is None:
-            given = [*inputs, *(self.states or self._first_states(inputs))]
-            outputs = self._session.run(None, dict(zip([x.name for x in self._session.get_inputs()], given, strict=True)))
+            given = [*inputs, *(self.states or first_states(self._session, inputs))]
+            outputs = self._session.run(
+                None, dict(zip([x.name for x in self._session.get_inputs()], given, strict=True))
+            )
         else:
             with torch.no_grad():
                 outputs = self._module(*(torch.from_numpy(each.copy()) for each in (*inputs, *self.states)))

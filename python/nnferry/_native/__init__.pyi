@@ -5,6 +5,7 @@ from nnferry._native import cases as cases
 from nnferry._native import mxnet as mxnet
 from nnferry._native import paddle as paddle
 from nnferry._native import sweep as sweep
+from nnferry._native import tflite as tflite
 from nnferry._native import to_mxnet as to_mxnet
 from nnferry._native import verify as verify
 

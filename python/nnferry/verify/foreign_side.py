@@ -19,7 +19,11 @@ from nnferry.verify.frameworks import pip_command
 from nnferry.verify.side import Digest, Feeds, Node, RunFailed, Trace, trace_graph
 
 _TITLES = {"paddle": "Paddle", "mxnet": "MXNet", "tflite": "LiteRT"}
-_REQUIREMENTS = {"paddle": ["paddlepaddle", "setuptools"], "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"], "tflite": ["ai-edge-litert"]}
+_REQUIREMENTS = {
+    "paddle": ["paddlepaddle", "setuptools"],
+    "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"],
+    "tflite": ["ai-edge-litert"],
+}
 _MOST_CRASHES = 3
 
 

@@ -111,7 +111,9 @@ class _Verification:
         try:
             run.outputs = self._judge(self._result.run(sample.feeds), sample)
             if not run.same and self._outline.steps and hasattr(self._result, "run_amended"):
-                breaker = TieBreaker(self._trace_source(sample), self._outline.steps, self._outline.framework == "tflite")
+                breaker = TieBreaker(
+                    self._trace_source(sample), self._outline.steps, self._outline.framework == "tflite"
+                )
                 outputs = self._judge(self._result.run_amended(sample.feeds, breaker), sample)
                 if breaker.ties and all(output.same for output in outputs):
                     worst, run.outputs = max(output.error for output in run.outputs), outputs

@@ -27,7 +27,9 @@ class Interpreted:
         self._model = model = self._schema.ModelT.InitFromPackedBuf(self._content)
         chosen = [each for each in model.signatureDefs or () if each.signatureKey.decode() == options["signature"]]
         self._graph = graph = model.subgraphs[chosen[0].subgraphIndex if chosen else 0]
-        self._names = [(each.name or b"").decode(errors="replace") or f"tensor_{n}" for n, each in enumerate(graph.tensors)]
+        self._names = [
+            (each.name or b"").decode(errors="replace") or f"tensor_{n}" for n, each in enumerate(graph.tensors)
+        ]
         self.outputs: list[str] = options["outputs"]
         is_cut = bool(opening["cut"]) or options["starts_inside"]
         self._inputs = self._find(options["inputs"], graph.inputs, is_cut or options["constants"])
@@ -47,7 +49,10 @@ class Interpreted:
     def _find(self, names: list[str], own: Any, by_name: bool) -> dict[str, int]:
         """Where a name is missing or repeated, nnferry made one up."""
         if by_name:
-            return {name: self._names.index(name) for name in [*names, *self._options["fixed"] * (own is self._graph.inputs)]}
+            return {
+                name: self._names.index(name)
+                for name in [*names, *self._options["fixed"] * (own is self._graph.inputs)]
+            }
         for name, number in zip(names, own):  # noqa: B905
             self._names[number] = name
         return dict(zip(names, map(int, own)))  # noqa: B905

@@ -118,3 +118,11 @@ def test_only_what_the_params_hold_is_trained(tmp_path):
     package = check_row(row, tmp_path)
     assert [tuple(each.shape) for each in package.load().parameters()] == [(5, 3)]
     assert "ops.wrap" not in source_of(package)
+
+
+def test_a_reported_proposal_network(tmp_path):
+    folder = real_models("..", "faults", "mxnet", "multiproposal")
+    inputs, outputs = (np.load(folder / file) for file in ("in_0.npz", "out_0.npz"))
+    specs = [f"{name}:{','.join(map(str, value.shape))}" for name, value in inputs.items()]
+    module = convert(folder, tmp_path, inputs=specs).load()
+    assert_same(run_module(module, list(inputs.values())), list(outputs.values()))

@@ -48,7 +48,7 @@ STEPS = [
 ENDINGS = [
     "S.{sum|mean|max|min|prod}(t, axis={None|#|(0, 2)|(-1, 1)}, keepdims={True|False}, exclude={True|False})",
     "S.norm(t, ord={1|2}, axis={None|#}, keepdims={True|False})",
-    "S.{argmax|argmin}(t, axis={None|#}, keepdims={True|False})",
+    "S.{argmax|argmin}(x, axis={None|#}, keepdims={True|False})",
     "S.topk(t, axis={#|None}, k={1..2}, ret_typ='value', is_ascend={True|False})",
     "S.squeeze(S.slice_axis(t, 2, 0, 1), {2|-2})",
     "S.expand_dims(t, #)",
@@ -56,7 +56,7 @@ ENDINGS = [
     "S.split(t, 2, axis={1|-3}, squeeze_axis=False)",
     "S.stack(t, -t, axis=#)",
     "S.take(t, w([0, 7, -2]), axis=#, mode={'clip'|'wrap'})",
-    "S.pick(t, S.argmax(t, axis=1) + {0|1}, axis=1, keepdims={True|False}, mode={'clip'|'wrap'})",
+    "S.pick(t, S.argmax(t, axis=1) * 0 + {0|1}, axis=1, keepdims={True|False}, mode={'clip'|'wrap'})",
     "S.{round|floor|ceil|trunc|rint|sign}(t * 3)",
     "S.broadcast_mod(S.round(t * 9), w([{2|-3}]))",
     "S.batch_dot(S.reshape(t, (-3, 0, 0)), S.reshape(t, (-3, 0, 0)), {transpose_a|transpose_b}=True)",
@@ -64,7 +64,7 @@ ENDINGS = [
     "S.SequenceReverse(t)",
     "S.diag(t, {-1..1}, {0..1}, {2..3})",
     "S.shape_array(t)",
-    "S.one_hot(S.argmax(t, axis=#), 3)",
+    "S.one_hot(S.argmax(x, axis=#), 3)",
 ]
 
 

@@ -258,3 +258,9 @@ LOOP = """y = Loop (k, , x) <body = a (int64 i, bool c, float[2] s) => (bool d, 
 def test_refuses(model, reason):
     with pytest.raises(nnferry.Refusal, match=reason):
         mxnet_backend.prepare(model)
+
+
+def test_a_shape_that_is_edited_by_scattering():
+    body = "s = Shape(x) a = ScatterND(s, second, one) to = ScatterND(a, third, rest) y = Reshape(x, to)"
+    model = graph("float[n, 2, 3] x", body, second=ints([1]), one=ints(1), third=ints([2]), rest=ints(-1))
+    check(model, [floats(1, 2, 3)], [floats(4, 2, 3)])

@@ -95,7 +95,7 @@ ON_ROWS = [
     f"r = op('sequence_unpad', dict(X=p * 2, Length=n))\nr, {pooled('r')}",
     "op('crf_decoding', dict(Emission=s, Transition=weight(6, 4)), 'ViterbiPath:int64')",
     "op('crf_decoding', dict(Emission=s, Transition=weight(6, 4), Label=op('lod_reset', dict(X=s.argmax(1, True), Y=s), 'Out:int64')),"
- " 'ViterbiPath:int64')",
+    " 'ViterbiPath:int64')",
 ]
 ON_TOKENS = [
     "op('sequence_enumerate', dict(X=s), 'Out:int64', win_size=3, pad_value=7)",
@@ -158,7 +158,11 @@ SQUEEZES = [
 ]
 ROWS = [
     *(row for code in CELLS for row in on_sequences(code, takes_empty=False)),
-    *(row for code in ON_ROWS for row in on_sequences(code, takes_empty="expand" not in code and "row_conv" not in code)),
+    *(
+        row
+        for code in ON_ROWS
+        for row in on_sequences(code, takes_empty="expand" not in code and "row_conv" not in code)
+    ),
     *(row for code in ON_TOKENS for row in on_sequences(code, column)),
     *OTHERS,
     *SQUEEZES,

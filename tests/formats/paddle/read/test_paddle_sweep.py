@@ -96,7 +96,12 @@ def test_chains(format, tmp_path):
             return "rejected by Paddle"
         if not all(each.size and np.isfinite(each).all() for outputs in case.answers() for each in outputs):
             return "empty or not finite"
-        if min(each.min() for outputs in case.answers() for each in outputs[-case.row.code[format].count("sizes +=") :]) < 1:
+        if (
+            min(
+                each.min() for outputs in case.answers() for each in outputs[-case.row.code[format].count("sizes +=") :]
+            )
+            < 1
+        ):
             return "empty or not finite"
         try:
             case.check(tmp_path, (11 if labels[label] % 2 else None,))

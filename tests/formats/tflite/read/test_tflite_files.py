@@ -4,7 +4,6 @@ import json
 import struct
 from pathlib import Path
 
-import nnferry
 import numpy as np
 import onnx
 import pytest
@@ -12,8 +11,10 @@ import torch
 from ai_edge_litert import schema_py_generated as schema
 from frameworks import python_of
 from support import assert_fails, convert, floats, run_command, source_of
-from nnferry.verify import verify
 from tflite_files import Graph, Judge, Streamed, T, assemble, assert_agree, i32, result, save, serialized, weights
+
+import nnferry
+from nnferry.verify import verify
 
 X = floats(1, 6, 8, 3)
 
@@ -111,7 +112,9 @@ def test_custom_operators_are_refused_together(custom):
 
 
 def test_custom_operators_can_be_supplied(custom, monkeypatch):
-    custom.with_name("tflite_extras.py").write_text("def erf(x):\n    return x.erf()\n\n\ndef twice(x):\n    return 2 * x\n")
+    custom.with_name("tflite_extras.py").write_text(
+        "def erf(x):\n    return x.erf()\n\n\ndef twice(x):\n    return 2 * x\n"
+    )
     monkeypatch.syspath_prepend(custom.parent)
     supplied = {"tflite::FlexErf": "tflite_extras:erf", "tflite::Twice": "tflite_extras:twice"}
     run = Streamed(custom, "torch", custom.parent, custom_ops=supplied)

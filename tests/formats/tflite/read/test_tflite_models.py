@@ -2,21 +2,37 @@
 
 import json
 import re
+import subprocess
+import sys
 
-import nnferry
 import numpy as np
 import pytest
 import torch
-from support import assert_is_formatted, assert_passes_ruff, convert, real_models, run_command, source_of
-from nnferry.verify import verify
-from tflite_files import Judge, Streamed, assert_agree, check_file
+from support import ROOT, assert_is_formatted, assert_passes_ruff, convert, real_models, run_command, source_of
+from tflite_files import Judge, Streamed, assert_agree, check_file, noise
 
-EXACT = (
-    "dtln_1_while dtln_quant_2 kaz_keypoint mp_face_full_sparse mp_face_landmark mp_face_short mp_hair mp_hand_lite "
-    "mp_selfie mp_two_signatures tflm_hello_int8 tflm_lstm tflm_lstm_int8 tflm_micro_speech tiny_ad_dynrange "
-    "tiny_resnet"
-).split()
-ROUNDING = "arm_dscnn_int16 coral_mnv1_uint8 coral_traffic_ssd lyra_encoder tiny_resnet_int8 yamnet".split()
+import nnferry
+from nnferry.verify import verify
+
+EXACT = [
+    "dtln_1_while",
+    "dtln_quant_2",
+    "kaz_keypoint",
+    "mp_face_full_sparse",
+    "mp_face_landmark",
+    "mp_face_short",
+    "mp_hair",
+    "mp_hand_lite",
+    "mp_selfie",
+    "mp_two_signatures",
+    "tflm_hello_int8",
+    "tflm_lstm",
+    "tflm_lstm_int8",
+    "tflm_micro_speech",
+    "tiny_ad_dynrange",
+    "tiny_resnet",
+]
+ROUNDING = ["arm_dscnn_int16", "coral_mnv1_uint8", "coral_traffic_ssd", "lyra_encoder", "tiny_resnet_int8", "yamnet"]
 """In these, a level that falls the other way spreads. `verify` judges them operator by operator."""
 SILENT = ["mww_okay_nabu", "tflm_keyword_svdf"]
 """On noise, their outputs never change."""
@@ -24,17 +40,6 @@ SILENT = ["mww_okay_nabu", "tflm_keyword_svdf"]
 
 def published(name):
     return next(real_models("..", "zoo", "tflite", name).glob("*.tflite"))
-
-
-def noise(judge, calls):
-    rng = np.random.default_rng(0)
-
-    def draw(shape, dtype):
-        if dtype == np.float32:
-            return rng.uniform(-1, 1, shape).astype(dtype)
-        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape).astype(dtype)
-
-    return [[draw(each["shape"], each["dtype"]) for each in judge.inputs] for _ in range(calls)]
 
 
 @pytest.mark.parametrize("name", EXACT + SILENT)
@@ -60,7 +65,9 @@ def test_model_that_rounds(name, suffix, tmp_path):
 @pytest.mark.parametrize("name", SILENT)
 def test_inner_values_of_a_stream(name, target, tmp_path):
     judge = Judge(published(name).read_bytes(), keeps_all=True)
-    tensors = {each["index"]: each["name"] or f"tensor_{each['index']}" for each in judge.interpreter.get_tensor_details()}
+    tensors = {
+        each["index"]: each["name"] or f"tensor_{each['index']}" for each in judge.interpreter.get_tensor_details()
+    }
     layers = [op for op in judge.interpreter._get_ops_details() if op["op_name"] in ("SVDF", "DEPTHWISE_CONV_2D")]
     inner = layers[0]["outputs"][0]
     run = Streamed(published(name), target, tmp_path, outputs=[tensors[inner]])
@@ -95,3 +102,11 @@ def test_blazeface_is_short(tmp_path):
     assert source.count("\n") < 125
     assert re.findall(r"^class (\w+)", source, re.MULTILINE) == ["SeparableConv", "Head", "Backbone", "Model"]
     assert "SeparableConv(28, 32, stride=2)" in source
+
+
+def test_the_example_finds_a_face_and_trains(tmp_path):
+    command = [sys.executable, ROOT / "examples" / "find_face.py", published("mp_face_short"), tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    before, after = map(float, re.search(r"from (\S+) to (\S+)$", done.stdout).groups())
+    assert after < before

@@ -19,22 +19,45 @@ BOOLS = (False, True)
 ELEMENTWISE = [
     *(
         Row(op, X * 3, **ANY)
-        for op in "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 SIGN SIN "
-        "SQUARE TANH ZEROS_LIKE LOG_SOFTMAX L2_NORMALIZATION".split()
+        for op in [
+            "ABS",
+            "CEIL",
+            "COS",
+            "ELU",
+            "EXP",
+            "FLOOR",
+            "HARD_SWISH",
+            "LOGISTIC",
+            "NEG",
+            "RELU",
+            "RELU6",
+            "RELU_0_TO_1",
+            "RELU_N1_TO_1",
+            "SIGN",
+            "SIN",
+            "SQUARE",
+            "TANH",
+            "ZEROS_LIKE",
+            "LOG_SOFTMAX",
+            "L2_NORMALIZATION",
+        ]
     ),
     *(Row(op, POSITIVE) for op in ("LOG", "SQRT", "RSQRT")),
     Row("ROUND", np.float32([0.5, 1.5, -2.5, 0.3])),
     *(
         Row(op, X, other, fed=fed)
-        for op in "ADD SUB MUL DIV MAXIMUM MINIMUM SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD".split()
+        for op in ["ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD"]
         for other, fed in ((Y, 2), (Y[0, 0, 0], 1), (Y[0, :, :1], 2))
     ),
     *(Row(op, X * 4, Y, fusedActivationFunction=kind) for op in ("ADD", "MUL") for kind in (RELU, RELU_1, RELU_6)),
-    *(Row(op, WHOLE, DIVISORS) for op in "ADD SUB MUL DIV FLOOR_DIV FLOOR_MOD MAXIMUM BITWISE_XOR".split()),
+    *(
+        Row(op, WHOLE, DIVISORS)
+        for op in ["ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "BITWISE_XOR"]
+    ),
     Row("ADD", WHOLE, DIVISORS, fusedActivationFunction=RELU_6),
     *(
         Row(op, x, other, out=BOOL)
-        for op in "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split()
+        for op in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
         for x, other in ((X.round(), Y[0].round()), (WHOLE, DIVISORS))
     ),
     *(Row(op, X > 0, Y > 0, fed=2) for op in ("LOGICAL_AND", "LOGICAL_OR")),
@@ -72,11 +95,23 @@ LAYERS = [
     *(Row("CONV_3D", CUBE, weights(2, 3, 2, 2, 3), weights(3), strideD=2, **window) for window in WINDOWS[1::3]),
     *(
         Row("TRANSPOSE_CONV", i32(2, *size, 3), weights(3, 3, 2, 4), X, weights(3), fed=[2], out=result(), **window)
-        for size, window in (((5, 6), WINDOWS[0]), ((10, 12), WINDOWS[1]), ((9, 11), WINDOWS[1]), ((12, 13), WINDOWS[4]))
+        for size, window in (
+            ((5, 6), WINDOWS[0]),
+            ((10, 12), WINDOWS[1]),
+            ((9, 11), WINDOWS[1]),
+            ((12, 13), WINDOWS[4]),
+        )
     ),
     Row("TRANSPOSE_CONV", i32(2, 10, 12, 3), weights(3, 3, 2, 4), X, fed=[0, 2], out=result(), **WINDOWS[1]),
     Row(
-        "CONV_3D_TRANSPOSE", i32(1, 8, 10, 12, 3), weights(2, 3, 2, 3, 2), CUBE, fed=[2], out=result(), strideD=2, **WINDOWS[1]
+        "CONV_3D_TRANSPOSE",
+        i32(1, 8, 10, 12, 3),
+        weights(2, 3, 2, 3, 2),
+        CUBE,
+        fed=[2],
+        out=result(),
+        strideD=2,
+        **WINDOWS[1],
     ),
     *(
         Row(op, X, filterHeight=2, filterWidth=3, **window, **ANY)
@@ -145,7 +180,7 @@ MOVES = [
     Row("BROADCAST_ARGS", i32(3, 1, 2), i32(4, 1), fed=2),
     Row("SHAPE", X, outType=2, out=INT, **ANY),
     Row("RANK", X, out=INT),
-    *(Row("SLICE", X, i32(0, 1, 2, 1), i32(-1, 3, -1, 2), fed=fed, **ANY) for fed in (1, 3)[:1]),
+    Row("SLICE", X, i32(0, 1, 2, 1), i32(-1, 3, -1, 2), **ANY),
     Row("SLICE", X, i32(0, 1, 2, 1), i32(-1, 3, -1, 2), fed=3),
     sliced((0, 1, -4, 3), (2, 9, -1, 0), (1, 2, 1, -1)),
     sliced((0, 0, 0, 0), (0, 0, 0, 0), (1, -1, -2, 1), beginMask=15, endMask=15),
@@ -173,7 +208,10 @@ INDEXING = [
     Row("SPARSE_TO_DENSE", i32([0, 1], [2, 2]), i32(3, 4), floats(2), np.float32(7), fed=[0, 2], out=result()),
     Row("SEGMENT_SUM", X[0], i32(0, 0, 1, 2, 2), fed=2),
     *(Row(f"UNSORTED_SEGMENT_{kind}", X[0], SEGMENTS, np.int32(5), fed=2) for kind in ("SUM", "PROD", "MAX", "MIN")),
-    *(Row("ONE_HOT", i32([0, -1], [2, 5]), np.int32(3), np.float32(2), np.float32(-1), axis=a, out=result()) for a in (0, -1)),
+    *(
+        Row("ONE_HOT", i32([0, -1], [2, 5]), np.int32(3), np.float32(2), np.float32(-1), axis=a, out=result())
+        for a in (0, -1)
+    ),
     Row("WHERE", X > 1, out=LONG),
     Row("UNIQUE", WHOLE.ravel(), idxOutType=2, out=[INT, INT]),
     Row("HASHTABLE_LOOKUP", i32(7, 3, 4), i32(1, 4, 7), floats(3, 2), out=[result(), result(np.uint8)]),
@@ -200,11 +238,21 @@ DETECTION = [
     post_process(),
     post_process(num_classes=4),
     post_process(use_regular_nms=True, detections_per_class=2),
-    Row("Convolution2DTransposeBias", X[:1], weights(3, 2, 2, 4), weights(3), custom=struct.pack("3i", 1, 2, 2), out=T(floats(1, 10, 12, 3))),
+    Row(
+        "Convolution2DTransposeBias",
+        X[:1],
+        weights(3, 2, 2, 4),
+        weights(3),
+        custom=struct.pack("3i", 1, 2, 2),
+        out=T(floats(1, 10, 12, 3)),
+    ),
 ]
 
 
-@pytest.mark.parametrize("row", [*ELEMENTWISE, *LAYERS, *REDUCTIONS, *MOVES, *INDEXING, *DETECTION], ids=str)
+ROWS = [*ELEMENTWISE, *LAYERS, *REDUCTIONS, *MOVES, *INDEXING, *DETECTION]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=str)
 def test_operator(row, tmp_path):
     row.check(tmp_path)
 
@@ -220,6 +268,14 @@ def test_fourier_transform(part, lengths, tmp_path):
 
 def test_unpooling(tmp_path):
     g, custom = Graph(), struct.pack("10i", 1, 2, 2, 2, 2, 0, 0, 0, 0, 0)
-    pooled, places = g.op("MaxPoolingWithArgmax2D", g.input(floats(1, 4, 6, 3)), out=[T(floats(1, 2, 3, 3))] * 2, custom=custom)
-    g.op("MaxUnpooling2D", g.op("ABS", pooled, out=pooled), places, custom=struct.pack("10i", 2, *[2] * 4, *[0] * 5), out=T(floats(1, 4, 6, 3)))
+    pooled, places = g.op(
+        "MaxPoolingWithArgmax2D", g.input(floats(1, 4, 6, 3)), out=[T(floats(1, 2, 3, 3))] * 2, custom=custom
+    )
+    g.op(
+        "MaxUnpooling2D",
+        g.op("ABS", pooled, out=pooled),
+        places,
+        custom=struct.pack("10i", 2, *[2] * 4, *[0] * 5),
+        out=T(floats(1, 4, 6, 3)),
+    )
     check_graphs(tmp_path, g)

@@ -82,7 +82,17 @@ RECURRENT = [
         for merges in BOOLS
     ),
     *(
-        Row("SVDF", SEQUENCE[:, 0].copy(), matrix(4, WIDTH, seed=0), matrix(4, 3, seed=1), weights(2), state(BATCH, 12), rank=2, calls=5, fusedActivationFunction=RELU)
+        Row(
+            "SVDF",
+            SEQUENCE[:, 0].copy(),
+            matrix(4, WIDTH, seed=0),
+            matrix(4, 3, seed=1),
+            weights(2),
+            state(BATCH, 12),
+            rank=2,
+            calls=5,
+            fusedActivationFunction=RELU,
+        )
         for matrix in (real, stored_in_int8)
     ),
 ]
@@ -129,7 +139,10 @@ def test_while(turns, is_fed, tmp_path):
     count, _ = test.input(i32(0)), test.input(X)
     test.op("GREATER", count, i32(0), out=T(np.array([True])))
     count, x = body.input(i32(0)), body.input(X)
-    body.outputs = [body.op("SUB", count, i32(1), out=T(i32(0))), body.op("FULLY_CONNECTED", x, weights(3, 3), None, out=T(X))]
+    body.outputs = [
+        body.op("SUB", count, i32(1), out=T(i32(0))),
+        body.op("FULLY_CONNECTED", x, weights(3, 3), None, out=T(X)),
+    ]
     count = main.input(i32(turns)) if is_fed else i32(turns)
     main.op("WHILE", count, main.input(X), out=[result(np.int32), result()], condSubgraphIndex=1, bodySubgraphIndex=2)
     check_graphs(tmp_path, main, test, body)

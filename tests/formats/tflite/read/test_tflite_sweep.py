@@ -8,11 +8,12 @@ import itertools
 import multiprocessing
 import os
 
-import nnferry
 import numpy as np
 import tflite_files
 from chains import COUNT, draw_chain, tally
 from tflite_files import Graph, Judge, check_file, i32, save
+
+import nnferry
 
 WINDOW = "padding={0|1}, strideH={1..3}, strideW={1..2}, fusedActivationFunction={0|0|1|2|3}"
 DILATED = "dilationHFactor={1|1|2}, dilationWFactor={1|1|3}"

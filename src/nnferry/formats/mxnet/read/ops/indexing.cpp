@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "nnferry/formats/mxnet/read/op.h"
 #include "nnferry/formats/mxnet/read/relations.h"
@@ -62,6 +63,32 @@ void convert_reverse(Op& op) {
   Slicing slicing;
   for (const std::int64_t axis : op.ints("axis")) slicing.add(axis, -1, -kEnd, -1);
   op.result(slicing.of(op.input()));
+}
+
+/// Makes a matrix of a list, and otherwise takes a diagonal as the last axis.
+void convert_diag(Op& op) {
+  Builder& b = op.builder();
+  const Term x = op.input();
+  const std::int64_t k = op.integer("k", 0);
+  if (std::abs(k) > std::numeric_limits<std::int32_t>::max()) fail("k is {}", k);
+  const std::int64_t row = std::max<std::int64_t>(-k, 0);
+  const std::int64_t column = std::max<std::int64_t>(k, 0);
+  const Ints axes{op.integer("axis1", 0), op.integer("axis2", 1)};
+  if (x.rank() == 1) {
+    const Term rows = call("Pad", {x, ints_of(b, {row, column})}).unsqueeze({1});
+    const Term places = range_of(b, rows.size(0));
+    return op.result(where(equal(places.unsqueeze({1}) + static_cast<double>(k), places), rows, x.scalar(0)));
+  }
+  Ints order = iota(x.rank());
+  for (const std::int64_t axis : axes) {
+    if (x.rank() > 2) std::erase(order, x.axis(axis));
+  }
+  if (x.rank() > 2) order.insert(order.end(), {x.axis(axes[0]), x.axis(axes[1])});
+  const Term matrices = x.transpose(order);
+  const Size width = matrices.size(-1);
+  const Term places = range_of(b, smaller(matrices.size(-2) - row, width - column));
+  const Term flat(b, b.flatten(matrices.value(), x.rank() - 2));
+  op.result(call("Gather", {flat, places * (width + 1).term(b) + ((width * row) + column).term(b)}, {{"axis", -1}}));
 }
 
 /// Indices of any type as int64 ones below `size`. ONNX's negative indices do what `raise` allows.
@@ -139,6 +166,7 @@ void add_indexing_ops(Converters& registry) {
     same_rank(node);
     node.likely_same_rank(1, kResult);
   });
+  registry.add("diag", convert_diag);
   registry.add("reverse flip", convert_reverse, same_shape);
   registry.add("take", convert_take, same_type);
   registry.add("Embedding", convert_embedding, relate_embedding, "dw");

@@ -1,0 +1,2 @@
+def operators() -> list[str]:
+    """The names of those that convert."""
