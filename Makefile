@@ -43,6 +43,15 @@ test-oldest: build env-oldest
 test-pretrained: build need-test
 	$(VENV)/bin/python -m pytest -q -rP tests/pretrained
 
+# Full-size networks, and longer sweeps than `make test` has.
+test-long: build need-test env-paddle2 env-paddle3 env-mxnet
+	NNFERRY_FULL_SIZE=1 NNFERRY_SWEEP=1000 $(VENV)/bin/python -m pytest -q -n $(JOBS) \
+	  $$(grep -rlE 'NNFERRY_(FULL_SIZE|SWEEP)' tests --include 'test_*.py')
+
+# All the tests that CI leaves out. Each runs even if one before it fails.
+test-rest:
+	$(MAKE) -k test-long test-pretrained test-oldest wheel test-windows test-aarch64
+
 # These need Debian 12 and micromamba. docs/platforms.md says what they check.
 wheel: need-wheel platform-manylinux
 	$(VENV)/bin/python -m build --sdist --outdir dist

@@ -1,7 +1,7 @@
 """Seeds the fuzzers and runs each. Usage: run.py BUILD FOLDER SECONDS [TARGET]...
 
-The seeds are ONNX's node cases, TFLite's operator tables, and the small models that `make test` had Paddle and MXNet save. What a fuzzer finds
-is left in FOLDER/TARGET-*.
+The seeds are ONNX's node cases, TFLite's operator tables, and the small models that `make test` had Paddle and MXNet
+save. What a fuzzer finds is left in FOLDER/TARGET-*.
 """
 
 import hashlib
@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-sys.path[:0] = [str(Path(__file__).parents[1] / each) for each in ("support", "formats/tflite/read")]
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "formats" / "tflite" / "read"))
 from node_cases import as_array, load_cases, with_constants
 
 LARGEST = 16_384

@@ -314,9 +314,8 @@ SHAPING = [
     Row("[*S.split(x, 1), *S.split(x, 1, axis=0, squeeze_axis=True)]", [(1, 3)]),
     Row("[*S.split_v2(x, 2, axis=2), *S.split_v2(x, (1, 3), axis=2), *S.split_v2(x, 3, axis=1, squeeze_axis=True)]"),
     Row(each("S.tile(x, reps={})", "(2,) (1,2,3) (2,1,1,2)")),
-    Row(
-        "[S.diag(x), S.diag(x, 1, 2, 0), S.diag(S.sum(x, 0), -1), S.diag(S.sum(x, (0, 1)), 2), S.diag(S.sum(x, (0, 1)), -1)]"
-    ),
+    Row("[S.diag(x), S.diag(x, 1, 2, 0), S.diag(S.sum(x, 0), -1)]"),
+    Row("[S.diag(S.sum(x, (0, 1)), 2), S.diag(S.sum(x, (0, 1)), -1)]"),
     Row("[S.repeat(x, 2), S.repeat(x, 3, axis=1), S.repeat(x, 2, axis=-1)]", again=[(1, 2, 5)]),
     Row(
         "[S.broadcast_axis(x, axis=1, size=3), S.broadcast_axis(x, axis=(1, 2), size=(2, 4)),"

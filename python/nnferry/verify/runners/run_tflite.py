@@ -132,6 +132,10 @@ class Interpreted:
         for number, x in given.items():
             interpreter.resize_tensor_input(number, x.shape)
         interpreter.allocate_tensors()
+        # Where an input is smaller than a window, LiteRT goes on with no elements.
+        shapes = {each["index"]: each["shape"] for each in interpreter.get_tensor_details()}
+        if any("_2D" in self._kind(op) and 0 in shapes[op.outputs[0]] for op in self._graph.operators):
+            raise ValueError("an input is smaller than a window")
         is_delegated = any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details())
         values, wanted = {}, set(self.outputs if is_delegated else names)
         # Inside a result, images have their channels first.

@@ -10,13 +10,17 @@ WINDOW = "kernel=({1..3}, {1..3}), stride=({1..3}, {1..2}), pad=({0..1}, {0..1})
 STEPS = [
     f"S.Convolution(t, {WINDOW}, dilate=({{1..2}}, 1), num_filter=4, num_group={{1|2}}, no_bias={{True|False}})",
     f"S.Deconvolution(t, {WINDOW}, adj=({{0|0|1}}, 0), num_filter=4, num_group={{1|2}}, no_bias={{True|False}})",
-    f"S.Pooling(t, {WINDOW}, pool_type={{'max'|'avg'|'sum'}}, pooling_convention={{'valid'|'full'}},"
-    " count_include_pad={True|False})",
+    (
+        f"S.Pooling(t, {WINDOW}, pool_type={{'max'|'avg'|'sum'}}, pooling_convention={{'valid'|'full'}},"
+        " count_include_pad={True|False})"
+    ),
     "S.Pooling(t, kernel=(2, 2), stride=({1..2}, 2), pool_type='lp', p_value={1..2})",
     "S.Pooling(t, kernel=(1, 1), global_pool=True, pool_type={'max'|'avg'|'sum'})",
     "C.AdaptiveAvgPooling2D(t, output_size=({1..6}, {1..6}))",
-    "C.BilinearResize2D(t, {height={1..9}, width={2..9}|scale_height={2|1.5}, scale_width={0.5|2}},"
-    " align_corners={True|False})",
+    (
+        "C.BilinearResize2D(t, {height={1..9}, width={2..9}|scale_height={2|1.5}, scale_width={0.5|2}},"
+        " align_corners={True|False})"
+    ),
     "S.UpSampling(t, scale={1..3}, sample_type='nearest')",
     "S.pad(t, {'constant', constant_value=2|'edge'|'reflect'}, pad_width=(0, 0, 0, 0, {0..1}, {0..2}, {0..1}, 1))",
     "S.BatchNorm(t, fix_gamma={True|False}, eps={0.001|0.1})",

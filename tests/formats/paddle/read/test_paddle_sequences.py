@@ -57,7 +57,8 @@ def lstm(settings="", gates=None, biases=21, more="", results=LSTM):
 
 
 def gru(settings="", gates=None, more=", Bias=weight(1, 9)"):
-    return f"op('gru', dict(Input={gates or PROJECTED.format(9)}, Weight=weight(3, 9){more}), {GRU}, is_test=True, {settings})"
+    operands = f"Input={gates or PROJECTED.format(9)}, Weight=weight(3, 9){more}"
+    return f"op('gru', dict({operands}), {GRU}, is_test=True, {settings})"
 
 
 CELLS = [
@@ -71,17 +72,25 @@ CELLS = [
     gru("is_reverse=True, origin_mode=True, activation='relu'", more=f", H0={STATE}"),
     gru("is_reverse=True, gate_activation='tanh'", more=f", H0={STATE}, Bias=weight(1, 9)"),
     gru("origin_mode=True", f"({PROJECTED.format(9)}).tanh()"),
-    "op('fusion_gru', dict(X=s, WeightX=weight(4, 9), WeightH=weight(3, 9), Bias=weight(1, 9)),"
-    " 'Hidden _XX _ReorderedH0 _BatchedInput _BatchedOut', is_reverse=True)",
-    "op('fusion_lstm', dict(X=s, WeightX=weight(4, 12), WeightH=weight(3, 12), Bias=weight(1, 21)),"
-    " 'Hidden _Cell _XX _BatchedInput _BatchedHidden _BatchedCell _ReorderedH0 _ReorderedC0 _CheckedCell')",
+    (
+        "op('fusion_gru', dict(X=s, WeightX=weight(4, 9), WeightH=weight(3, 9), Bias=weight(1, 9)),"
+        " 'Hidden _XX _ReorderedH0 _BatchedInput _BatchedOut', is_reverse=True)"
+    ),
+    (
+        "op('fusion_lstm', dict(X=s, WeightX=weight(4, 12), WeightH=weight(3, 12), Bias=weight(1, 21)),"
+        " 'Hidden _Cell _XX _BatchedInput _BatchedHidden _BatchedCell _ReorderedH0 _ReorderedC0 _CheckedCell')"
+    ),
 ]
 ON_ROWS = [
-    "[op('sequence_pool', dict(X=s), 'Out _MaxIndex:int32', pooltype=kind, pad_value=2.5, is_test=True)"
-    " for kind in 'SUM AVERAGE SQRT MAX FIRST LAST'.split()]",
+    (
+        "[op('sequence_pool', dict(X=s), 'Out _MaxIndex:int32', pooltype=kind, pad_value=2.5, is_test=True)"
+        " for kind in 'SUM AVERAGE SQRT MAX FIRST LAST'.split()]"
+    ),
     "op('sequence_softmax', dict(X=op('mul', dict(X=s, Y=weight(4, 1)))))",
-    "[op('sequence_conv', dict(X=s, Filter=weight(4 * length, 3)), contextLength=length, contextStart=start)"
-    " for length, start in [(3, -1), (2, 0), (1, 1), (2, -3)]]",
+    (
+        "[op('sequence_conv', dict(X=s, Filter=weight(4 * length, 3)), contextLength=length, contextStart=start)"
+        " for length, start in [(3, -1), (2, 0), (1, 1), (2, -3)]]"
+    ),
     "op('row_conv', dict(X=s, Filter=weight(3, 4)))",
     "op('sequence_reverse', dict(X=s), 'Y')",
     f"r = op('sequence_reshape', dict(X=s), new_dim=2)\nr, {pooled('r')}",
@@ -89,13 +98,20 @@ ON_ROWS = [
     f"r = paddle.concat([s, -s])\n{pooled('r')}",
     f"op('sequence_expand', dict(X={pooled('s')}, Y=s)), op('sequence_expand_as', dict(X={pooled('s')}, Y=s))",
     "op('fill_constant_batch_size_like', dict(Input=s), shape=[-1, 2], value=3.0, dtype=5)",
-    "[op('sequence_pad', dict(X=s, PadValue=weight(size)), 'Out Length:int64', padded_length=steps)"
-    " for size, steps in [(1, -1), (4, 7)]]",
-    "p, n = op('sequence_pad', dict(X=s, PadValue=weight(1)), 'Out Length:int64')\n"
-    f"r = op('sequence_unpad', dict(X=p * 2, Length=n))\nr, {pooled('r')}",
+    (
+        "[op('sequence_pad', dict(X=s, PadValue=weight(size)), 'Out Length:int64', padded_length=steps)"
+        " for size, steps in [(1, -1), (4, 7)]]"
+    ),
+    (
+        "p, n = op('sequence_pad', dict(X=s, PadValue=weight(1)), 'Out Length:int64')\n"
+        f"r = op('sequence_unpad', dict(X=p * 2, Length=n))\nr, {pooled('r')}"
+    ),
     "op('crf_decoding', dict(Emission=s, Transition=weight(6, 4)), 'ViterbiPath:int64')",
-    "op('crf_decoding', dict(Emission=s, Transition=weight(6, 4), Label=op('lod_reset', dict(X=s.argmax(1, True), Y=s), 'Out:int64')),"
-    " 'ViterbiPath:int64')",
+    (
+        "op('crf_decoding', dict(Emission=s, Transition=weight(6, 4), "
+        "Label=op('lod_reset', dict(X=s.argmax(1, True), Y=s), 'Out:int64')),"
+        " 'ViterbiPath:int64')"
+    ),
 ]
 ON_TOKENS = [
     "op('sequence_enumerate', dict(X=s), 'Out:int64', win_size=3, pad_value=7)",
@@ -110,7 +126,8 @@ TWO_IMAGES = "b = op('lod_reset', dict(X=y), target_lod=[0, 1, 4])\n"
 OTHERS = [
     Row(
         "s = op('lod_reset', dict(X=x), target_lod=[0, 2, 3, 6])\n"
-        f"r = op('sequence_expand', dict(X=s, Y=op('lod_reset', dict(X=x), target_lod=[0, 3, 4, 6])))\nr, {pooled('r')}",
+        "r = op('sequence_expand', dict(X=s, Y=op('lod_reset', dict(X=x), target_lod=[0, 3, 4, 6])))"
+        + f"\nr, {pooled('r')}",
         floats(6, 2),
     ),
     Row(

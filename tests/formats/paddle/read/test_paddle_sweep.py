@@ -1,4 +1,4 @@
-"""Seeded chains of Paddle's operators, as ONNX and as PyTorch, against Paddle. NNFERRY_SWEEP=N runs N of each format."""
+"""Seeded chains of Paddle's operators, as ONNX and as PyTorch, against Paddle. NNFERRY_SWEEP sets their number."""
 
 import numpy as np
 import pytest

@@ -257,7 +257,7 @@ def test_operator(row, tmp_path):
     row.check(tmp_path)
 
 
-@pytest.mark.parametrize("part", ["REAL", "IMAG", "COMPLEX_ABS"])
+@pytest.mark.parametrize("part", ["REAL", "IMAG", "COMPLEX_ABS", "CAST"])
 @pytest.mark.parametrize("lengths", [(4, 8), (2, 4)])
 def test_fourier_transform(part, lengths, tmp_path):
     g = Graph()

@@ -32,13 +32,17 @@ STEPS = [
     f"op('MIRROR_PAD', op('TILE', t, i32(1, 3, 2, 1)), {PADS}, mode={{0|1}})",
     "op('CONCATENATION', t, op('NEG', t), axis={0|1|2|-2})",
     "op('TRANSPOSE', t, i32({0, 2, 1|1, 0, 2|2, 1, 0}, 3))",
-    "op('STRIDED_SLICE', t, i32(0, {-3..2}, {-3..2}), i32(9, {-3..9}, {-3..9}), i32(1, {1|2|-1}, {1|-2}), "
-    "beginMask={0..7}, endMask={0..7})",
+    (
+        "op('STRIDED_SLICE', t, i32(0, {-3..2}, {-3..2}), i32(9, {-3..9}, {-3..9}), i32(1, {1|2|-1}, {1|-2}), "
+        "beginMask={0..7}, endMask={0..7})"
+    ),
     "op('REVERSE_V2', t, i32(#))",
     "op('CUMSUM', t, np.int32(#), exclusive={True|False}, reverse={True|False})",
     "op('FULLY_CONNECTED', t, w(c, c), {w(c)|None}, keepNumDims=True)",
-    "op('SPACE_TO_DEPTH', op('DEPTH_TO_SPACE', op('TILE', t, i32(1, 1, 1, 4)), blockSize=2), blockSize=2); "
-    "t = op('SLICE', t, i32(0, 0, 0, 1), i32(-1, -1, -1, c))",
+    (
+        "op('SPACE_TO_DEPTH', op('DEPTH_TO_SPACE', op('TILE', t, i32(1, 1, 1, 4)), blockSize=2), blockSize=2); "
+        "t = op('SLICE', t, i32(0, 0, 0, 1), i32(-1, -1, -1, c))"
+    ),
 ]
 ENDINGS = [
     "op('{MEAN|SUM|REDUCE_MAX|REDUCE_MIN}', t, i32({#|#, #|1, 2}), keepDims={True|False})",

@@ -134,7 +134,8 @@ Term Frame::view(TensorId id, const Form& form, bool is_real) {
   } else {
     result = {b, form.is_imaginary && found.imaginary != nullptr ? found.imaginary : found.value};
     const bool is_ready = found.is_first && is_turned && own == rank;
-    if (found.is_first && !is_ready) result = result.move_axis(1, -1);
+    const bool is_one_number = shape && own > 0 && product({shape->begin() + 1, shape->end()}) == 1;
+    if (found.is_first && !is_ready && !is_one_number) result = result.move_axis(1, -1);
     if (is_turned && !is_ready) result = result.unsqueeze(iota(rank - own)).transpose(channels_first(iota(rank)));
   }
   return result;

@@ -69,9 +69,10 @@ void convert_bucketize(Op& op) {
   op.result((real.unsqueeze({-1}) >= boundaries).cast(DType::Int32).reduce("ReduceSum", {-1}, false));
 }
 
-/// It casts levels as they are.
+/// It casts levels as they are, and takes the real part of a complex number.
 void convert_cast(Op& op) {
   const DType to = op.result_info().dtype;
+  if (op.held(0).imaginary != nullptr && to != DType::Complex64) op.take_any_operand();
   const Term x = op.stored(0);
   if (to != DType::Complex64) return op.result({.value = x.cast(to).value(), .is_first = op.is_first()});
   const Term real = x.cast(DType::Float32);
