@@ -40,10 +40,12 @@ def error_of(actual: Any, expected: Any) -> float:
 
 def judge(source: Path, out: Path) -> str:
     """In a deep quantized network, levels that fall the other way spread. Such a result is `near`: within a tenth."""
-    litert, errors = FILES.Judge(source.read_bytes()), []
+    litert = FILES.Judge(source.read_bytes())
+    errors: list[float] = []
+    states: list[Any] = []
     try:
         session = sessions.start(onnx.load(out), out.parent)
-        names, states = [each.name for each in session.get_inputs()], []
+        names = [each.name for each in session.get_inputs()]
         for inputs in FILES.noise(litert, 3):
             expected = litert(inputs)
             states = states or list(FILES.first_states(session, inputs))

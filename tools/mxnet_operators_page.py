@@ -1,11 +1,10 @@
-"""Writes the last section of docs/from-mxnet.md from the registry. `make operators` runs it."""
+"""Writes docs/from-mxnet-operators.md from the registry. `make operators` runs it."""
 
 from pathlib import Path
 
 from nnferry import _native
 
-PAGE = Path(__file__).parents[1] / "docs" / "from-mxnet.md"
-HEADING = "## Operators\n"
+PAGE = Path(__file__).parents[1] / "docs" / "from-mxnet-operators.md"
 GROUPS = {"Layers": str.isupper, "Array operators": str.islower}
 PREFIXES = {"_contrib_": "`contrib`", "_np": "numpy front end", "_": "Internal"}
 
@@ -20,7 +19,7 @@ def group_of(name: str) -> str:
 def render() -> str:
     operators = sorted(_native.mxnet.readable_operators(), key=lambda names: names[0].lower())
     lines = [
-        PAGE.read_text().split(HEADING)[0] + HEADING,
+        "# MXNet's operators that nnferry reads\n",
         f"`make operators` writes these {len(operators)} operators from the registry. Aliases are in brackets.",
         "",
         "| Group | Operators |",

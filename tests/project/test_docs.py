@@ -13,16 +13,16 @@ import onnx
 import pytest
 from frameworks import python_of
 from paddle_judge import PaddleCase, Row
-from support import COMMAND, ROOT, floats, parse, with_weights
+from support import COMMAND, ROOT, floats, parse, real_models, with_weights
 
 import nnferry
 
 FENCED = r"^```(?P<language>\w*)\n(?P<code>(?s:.*?))^```$"
 INDENTED = r"^    (?P<command>nnferry (?:.*\\\n)*.*)$"
 NOT_RUN = re.compile(
-    r"^(\S*/)?(\w+=\S+ )*(make|cmake|pip|git|sudo|python3? (-m (pip|venv)|bench/|examples/))\b.*$", re.MULTILINE
+    r"^(\S*/)?(\w+=\S+ )*(make|cmake|pip|git|sudo|unzip|python3? (-m (pip|venv)|bench/|examples/))\b.*$", re.MULTILINE
 )
-PRELUDES = {"adding-an-operator.md": "from support import Case, floats"}
+PRELUDES = {"README.md": "from torch import Tensor, nn", "adding-an-operator.md": "from support import Case, floats"}
 
 
 def classifier(path, name="image", dims="batch, 3, 224, 224"):
@@ -60,6 +60,9 @@ def program(path):
 
 
 STAND_INS = {
+    "face_detection_short_range.tflite": lambda name: shutil.copy(
+        real_models("..", "zoo", "tflite", "mp_face_short", name), name
+    ),
     "model.onnx": classifier,
     "frozen.onnx": lambda name: classifier(name, dims="1, 3, 224, 224"),
     "bert.onnx": encoder,
@@ -83,8 +86,17 @@ def examples_of(page):
             yield "sh", command.replace("nnferry convert", "nnferry convert --force")
         elif language == "console":
             yield "sh", "\n".join(re.findall(r"^\$ ((?:.*\\\n)*.*)", code, re.MULTILINE))
-        elif language in ("python", "sh"):
+        elif language in ("python", "sh", "diff"):
             yield language, textwrap.dedent(code)
+
+
+def apply_diff(diff):
+    head, *hunks = diff.split("@@\n")
+    file = Path(head.split()[1])
+    for hunk in hunks:
+        old, new = ("".join(line[1:] for line in hunk.splitlines(True) if line[0] != sign) for sign in "+-")
+        assert file.read_text().count(old) == 1
+        file.write_text(file.read_text().replace(old, new))
 
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples_of(page))]
@@ -118,7 +130,31 @@ def test_the_examples_run(page):
         if language == "sh":
             result = subprocess.run(["bash", "-ec", NOT_RUN.sub("", code)], capture_output=True, text=True, check=False)
             assert result.returncode == 0, f"{code}\n{result.stdout}{result.stderr}"
+        elif language == "diff":
+            apply_diff(code)
         elif file := re.match(r"# (\w+\.py)\n", code):
             Path(file[1]).write_text(code)
         else:
             exec(compile(code, page.name, "exec"), scope)  # noqa: S102
+
+
+def test_the_readme_shows_real_code(tmp_path):
+    nnferry.export(real_models("..", "zoo", "tflite", "mp_face_short"), tmp_path / "out")
+    source, readme = (tmp_path / "out" / "model.py").read_text(), ROOT / "README.md"
+    shown = next(code for language, code in examples_of(readme) if language == "python")
+    assert [line for line in shown.splitlines() if line.strip() != "..." and line not in source.splitlines()] == []
+    assert f"has {len(source.splitlines())} lines" in readme.read_text()
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(FENCED, "", page.read_text(), flags=re.MULTILINE)
+        ):
+            target = page.parent / file if file else page
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if target.exists() else []
+            anchors = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []

@@ -52,7 +52,7 @@ class _Program:
         for name, tensor in zip(names, fetched):  # noqa: B905
             if hasattr(tensor, "lod"):
                 values[name], levels = np.array(tensor), tensor.recursive_sequence_lengths()
-                values.update(zip(_lengths_names(name, len(levels)), map(np.int64, levels)))  # noqa: B905
+                values.update(zip(_lengths_names(name, len(levels)), (np.array(each, np.int64) for each in levels)))  # noqa: B905
         return values
 
 

@@ -92,7 +92,7 @@ class Interpreted:
         code = self._model.operatorCodes[op.opcodeIndex]
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
         builtin = next(name for name, each in vars(self._schema.BuiltinOperator).items() if each == number)
-        return code.customCode.decode() if code.customCode else builtin
+        return str(code.customCode.decode() if code.customCode else builtin)
 
     def _label(self, number: int, call: int) -> str:
         is_last = call == self._options["calls"] - 1

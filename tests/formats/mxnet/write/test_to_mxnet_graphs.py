@@ -261,6 +261,6 @@ def test_refuses(model, reason):
 
 
 def test_a_shape_that_is_edited_by_scattering():
-    body = "s = Shape(x) a = ScatterND(s, second, one) to = ScatterND(a, third, rest) y = Reshape(x, to)"
-    model = graph("float[n, 2, 3] x", body, second=ints([1]), one=ints(1), third=ints([2]), rest=ints(-1))
+    body = "s = Shape(x) a = ScatterND(s, second, unit) to = ScatterND(a, third, rest) y = Reshape(x, to)"
+    model = graph("float[n, 2, 3] x", body, second=ints([1]), unit=ints(1), third=ints([2]))
     check(model, [floats(1, 2, 3)], [floats(4, 2, 3)])
