@@ -155,7 +155,7 @@ BAD_FILES = {
     "Git LFS pointer": lambda _: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "web page": lambda _: b"<!DOCTYPE html><html></html>",
     "gzip archive": gzip.compress,
-    "not an ONNX, Paddle or MXNet model": lambda _: b"hello",
+    "not an ONNX, Paddle, MXNet or TFLite model": lambda _: b"hello",
     "syntax error": lambda _: b"<ir_version: 7> g (float x) => (",
     "'q' is used by node 'y', but never defined": text("g (float x) => (float y) { y = Add (x, q) }"),
     "cycle": text("g (float x) => (float y) { t = Add (x, y)  y = Neg (t) }"),

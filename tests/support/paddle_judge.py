@@ -114,6 +114,7 @@ def run_jobs(jobs, format, worker=WORKER):
             Path(scratch, "jobs").write_bytes(pickle.dumps(todo))
             command = [frameworks.python_of(RELEASES[format]), worker, scratch]
             environment = os.environ | {"PYTHONPATH": "", "FLAGS_use_mkldnn": "0", "GLOG_minloglevel": "2"}
+            environment["FLAGS_new_executor_serial_run"] = "1"  # Its threads can deadlock after an error.
             result = subprocess.run(command, capture_output=True, text=True, check=False, env=environment, cwd=scratch)
             for report in Path(scratch).glob("*.failure"):
                 _failures[CACHE / report.stem] = report.read_text() or f"Paddle crashed:\n{result.stderr[-3000:]}"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "nnferry/graph/error.h"
@@ -50,7 +51,7 @@ File File::create(const std::filesystem::path& path) {
 }
 
 File::~File() {
-  if (handle_ != platform::Handle::None) platform::close(handle_);
+  if (handle_ != platform::Handle::None) std::ignore = platform::close(handle_);
 }
 
 std::int64_t File::size() const {

@@ -21,6 +21,7 @@ def _is_pir(file: str) -> bool:
 
 def prepare(opening: dict[str, Any]) -> None:
     os.environ.update(FLAGS_enable_pir_api="1" if _is_pir(opening["files"][0]) else "0", FLAGS_use_mkldnn="0")
+    os.environ.update(FLAGS_new_executor_serial_run="1")  # Its threads can deadlock after an error.
     importlib.import_module("paddle").enable_static()
 
 
@@ -51,8 +52,9 @@ class _Program:
         values = {}
         for name, tensor in zip(names, fetched):  # noqa: B905
             if hasattr(tensor, "lod"):
-                values[name], levels = np.array(tensor), tensor.recursive_sequence_lengths()
-                values.update(zip(_lengths_names(name, len(levels)), (np.array(each, np.int64) for each in levels)))  # noqa: B905
+                values[name], levels = np.array(tensor), tensor.lod()
+                lengths = [np.diff(np.array(each, np.int64)) for each in levels]
+                values.update(zip(_lengths_names(name, len(levels)), lengths))  # noqa: B905
         return values
 
 

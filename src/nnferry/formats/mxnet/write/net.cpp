@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "nnferry/formats/mxnet/format.h"
 #include "nnferry/graph/limits.h"
@@ -37,6 +38,30 @@ std::vector<bool> reachable(const std::vector<SymbolNode>& nodes, const std::vec
     for (const Entry& input : nodes[id].inputs) is_reached[input.node] = true;
   }
   return is_reached;
+}
+
+/// The inputs, and then the nodes that the roots need, depth first. The order in which converters make them depends on
+/// the compiler.
+std::vector<std::size_t> in_order_of_use(const std::vector<SymbolNode>& nodes, const std::vector<Entry>& roots) {
+  std::vector<bool> is_waiting = reachable(nodes, roots);
+  std::vector<std::size_t> order;
+  for (std::size_t id = 0; id < nodes.size(); ++id) {
+    if (!is_waiting[id] || nodes[id].op != "null" || nodes[id].weight) continue;
+    order.push_back(id);
+    is_waiting[id] = false;
+  }
+  std::vector<std::pair<std::size_t, bool>> pending;
+  for (const Entry& root : roots | std::views::reverse) pending.emplace_back(root.node, false);
+  while (!pending.empty()) {
+    const auto [id, is_ready] = pending.back();
+    pending.pop_back();
+    if (is_ready) order.push_back(id);
+    if (!is_waiting[id]) continue;
+    is_waiting[id] = false;
+    pending.emplace_back(id, true);
+    for (const Entry& input : nodes[id].inputs | std::views::reverse) pending.emplace_back(input.node, false);
+  }
+  return order;
 }
 
 }  // namespace
@@ -187,7 +212,6 @@ Syms Net::unused(const Syms& inputs, const Syms& results) const {
 }
 
 std::pair<std::vector<SymbolNode>, std::vector<Entry>> Net::finish() {
-  const std::vector<bool> is_needed = reachable(nodes_, outputs_);
   std::vector<bool> is_named(nodes_.size());
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     nodes_[outputs_[i].node].name = fresh_name(output_names_[i]);
@@ -195,8 +219,7 @@ std::pair<std::vector<SymbolNode>, std::vector<Entry>> Net::finish() {
   }
   std::vector<SymbolNode> kept;
   std::vector<std::size_t> new_ids(nodes_.size());
-  for (std::size_t id = 0; id < nodes_.size(); ++id) {
-    if (!is_needed[id]) continue;
+  for (const std::size_t id : in_order_of_use(nodes_, outputs_)) {
     new_ids[id] = kept.size();
     SymbolNode& node = kept.emplace_back(std::move(nodes_[id]));
     if (!is_named[id] && (node.weight || node.op != "null")) node.name = fresh_name(node.name);

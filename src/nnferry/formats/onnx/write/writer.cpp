@@ -7,6 +7,7 @@
 
 #include "nnferry/analysis/costs.h"
 #include "nnferry/formats/onnx/write/model_file.h"
+#include "nnferry/graph/order.h"
 #include "nnferry/graph/text.h"
 #include "nnferry/io/staging.h"
 #include "nnferry/passes/normalize/functions.h"
@@ -89,6 +90,7 @@ void drop_unused_constants(Graph& graph) {
 ModelFile file_for(const Model& model, const Options& options) {
   const bool is_cut = !options.outputs.empty() || !options.inputs.empty();
   if (changes_constants(model, options) || is_cut) for_each_graph(*model.graph, drop_unused_constants);
+  settle_order(*model.graph, model.format == "ONNX");
   return ModelFile::of_graph(model, {.input_shapes = !options.inputs.empty() || options.dynamic_batch,
                                      .constants = changes_constants(model, options),
                                      .is_compact = options.onnx.simplify});

@@ -19,6 +19,7 @@
 #include "nnferry/formats/torch/write/passes/squeezes.h"
 #include "nnferry/formats/torch/write/python/tidy.h"
 #include "nnferry/formats/torch/write/signature.h"
+#include "nnferry/graph/order.h"
 #include "nnferry/passes/idioms/branches.h"
 #include "nnferry/passes/idioms/idioms.h"
 #include "nnferry/passes/idioms/linear.h"
@@ -68,6 +69,7 @@ Program translate(Model& model, Diagnostics& diagnostics, const TranslateOptions
     return custom.infer(node, diagnostics);
   };
   normalize(model, [&](const Node& node) { return custom.converter(node) != nullptr; }, diagnostics, see);
+  if (options.flat) settle_order(graph, true);
   std::vector<Premise> premises;
   bool keeps_keys = !options.flat && model.provenance.is_pytorch();
   const bool is_quantized = diagnostics.empty() && has_quantization(graph);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "nnferry/io/platform/posix/calls.h"
 
@@ -53,7 +54,7 @@ std::shared_ptr<const std::byte> map(Handle file, std::size_t size) {
 void sync(const std::filesystem::path& path) {
   const Handle file = open_to_read(path);
   const std::error_code error = flush(file) == 0 ? std::error_code() : last_error();
-  close(file);
+  std::ignore = close(file);
   // With these, the file system says that it has no such promise to give.
   if (error && error != std::errc::invalid_argument && error != std::errc::not_supported)
     throw std::system_error(error);
@@ -66,6 +67,6 @@ Handle lock(const std::filesystem::path& folder) {
   return held;
 }
 
-void unlock(Handle held) { close(held); }
+void unlock(Handle held) { std::ignore = close(held); }
 
 }  // namespace nnferry::platform
