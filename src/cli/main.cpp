@@ -83,6 +83,7 @@ void add_onnx_options(CLI::App& command, OnnxOptions& options) {
 
 int run(std::vector<std::string> arguments) {
   CLI::App app("Converts trained neural networks: exactly, or not at all.", "nnferry");
+  app.allow_windows_style_options(false);  // A path may start with a slash there too.
   app.set_version_flag("--version", "nnferry " + std::string(version()));
   app.require_subcommand(1);
   std::string source;

@@ -173,6 +173,7 @@ void convert_with(const Flags& flags) {
 
 void run(Arguments arguments) {
   CLI::App app("Converts a Paddle model to ONNX, with the flags of paddle2onnx 1.x and 2.x.", "nnferry paddle2onnx");
+  app.allow_windows_style_options(false);  // A path may start with a slash there too.
   app.option_defaults()->take_last();
   Flags flags;
   declare(app, flags);

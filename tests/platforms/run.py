@@ -99,15 +99,15 @@ def main(platform):
     os.environ.pop("PYTHONPATH", None)
     os.environ.update(WINEDEBUG="-all", WINEPREFIX=str(PLATFORMS / "windows" / "wine"), LC_ALL="C.UTF-8")
     with tempfile.TemporaryDirectory() as scratch:
-        if platform != "aarch64":
-            check_wheels(platform, Path(scratch))
         if platform in EMULATORS:
-            # What the first would convert is compared in full below.
+            # What the tests of the routes would convert is compared in full below.
             subprocess.run(
                 [*built(platform, "nnferry_tests"), "--gtest_brief=1", "--gtest_filter=-Routes/*"], check=True
             )
             check_large_file(built(platform, "nnferry"), Path(scratch))
             check_models(built(platform, "nnferry"), Path(scratch))
+        if platform != "aarch64":
+            check_wheels(platform, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@
 
 // Microsoft's library would read a std::string as a path in the system's code page.
 #ifndef __GLIBCXX__
-#error "On Windows, nnferry needs MinGW's libstdc++, whose paths are UTF-8"
+#error "On Windows, nnferry needs MinGW's libstdc++, whose paths it can make UTF-8"
 #endif
 
 namespace nnferry::platform {
