@@ -98,6 +98,7 @@ def check_wheels(platform, folder):
 def main(platform):
     os.environ.pop("PYTHONPATH", None)
     os.environ.update(WINEDEBUG="-all", WINEPREFIX=str(PLATFORMS / "windows" / "wine"), LC_ALL="C.UTF-8")
+    os.environ["WINEDLLOVERRIDES"] = "wbemprox="  # Wine 8 aborts when Python 3.12 asks it for the system's version.
     with tempfile.TemporaryDirectory() as scratch:
         if platform in EMULATORS:
             # What the tests of the routes would convert is compared in full below.

@@ -23,6 +23,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import time
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,6 +106,19 @@ def folder_of(job, format, worker=WORKER):
     return CACHE / hashlib.sha256(_fingerprint(format, worker) + repr(job).encode()).hexdigest()[:24]
 
 
+def _errors_of(command, environment, scratch):
+    """Runs the worker, and ends it if it hangs: each job that it starts changes the folder."""
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment, cwd=scratch
+    ) as process:
+        while True:
+            try:
+                return process.communicate(timeout=10)[1]
+            except subprocess.TimeoutExpired:
+                if time.time() - os.path.getmtime(scratch) > 240:
+                    process.kill()
+
+
 def run_jobs(jobs, format, worker=WORKER):
     """Fills the folders that `jobs` maps to jobs. Where Paddle crashes, it goes on with the rest."""
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -115,11 +129,11 @@ def run_jobs(jobs, format, worker=WORKER):
             command = [frameworks.python_of(RELEASES[format]), worker, scratch]
             environment = os.environ | {"PYTHONPATH": "", "FLAGS_use_mkldnn": "0", "GLOG_minloglevel": "2"}
             environment["FLAGS_new_executor_serial_run"] = "1"  # Its threads can deadlock after an error.
-            result = subprocess.run(command, capture_output=True, text=True, check=False, env=environment, cwd=scratch)
+            errors = _errors_of(command, environment, scratch)
             for report in Path(scratch).glob("*.failure"):
-                _failures[CACHE / report.stem] = report.read_text() or f"Paddle crashed:\n{result.stderr[-3000:]}"
+                _failures[CACHE / report.stem] = report.read_text() or f"Paddle crashed:\n{errors[-3000:]}"
                 report.unlink()
-            assert _is_settled(Path(todo[0][0])), f"Paddle did not start:\n{result.stderr[-3000:]}"
+            assert _is_settled(Path(todo[0][0])), f"Paddle did not start:\n{errors[-3000:]}"
 
 
 def _is_settled(folder):
