@@ -34,8 +34,10 @@ class Conversion:
     path: Path
 
 
-def session_of(path: Path) -> Any:
+def session_of(path: Path, optimises: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
@@ -48,9 +50,9 @@ def is_same(actual: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def judge(path: Path, folder: Path) -> str:
-    """Holds a file against Paddle's outputs, at both input sizes."""
+    """Holds a file against Paddle's outputs, at both input sizes. The fused int8 kernels saturate on some CPUs."""
     try:
-        session = session_of(path)
+        session = session_of(path, optimises=False)
         results = [session.run(None, dict(np.load(folder / f"inputs_{index}.npz"))) for index in range(2)]
     except Exception:  # noqa: BLE001 - ONNX Runtime's errors have no base class of their own.
         return "no run"

@@ -23,8 +23,8 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import time
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
