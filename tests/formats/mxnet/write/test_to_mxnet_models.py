@@ -66,6 +66,10 @@ def test_architecture_with_a_free_batch(name, dynamo, tmp_path):
     zoo.export(subject, path, dynamo)
     sizes = {} if subject.image_size else {each: ["batch", 12] for each in subject.names}
     lists = [to_numpy(subject.inputs(batch, 12, seed=batch)) for batch in (1, 3)]
+    if name == "gpt2":  # It reshapes its mask by the batch size of its tokens, which nothing proves equal.
+        with pytest.raises(nnferry.Refusal, match="--input input_ids:<batch>,12"):
+            check_file(path, tmp_path, lists, 1e-4, inputs=sizes)
+        sizes, lists = dict.fromkeys(sizes, (3, 12)), lists[1:]
     check_file(path, tmp_path, lists, 1e-4, inputs=sizes)
 
 

@@ -88,6 +88,11 @@ bool goes_on_with(const Expr& expr, const Variable* variable) {
   return is_plain;
 }
 
+bool is_same(const Expr& a, const Expr& b) {
+  return a.kind() == b.kind() && a.variable() == b.variable() && a.text() == b.text() &&
+         std::ranges::equal(a.children(), b.children(), is_same);
+}
+
 /// Writes `a if c else b` where both branches only assign one variable.
 void shorten_branches(Statement& statement) {
   constexpr std::size_t kWidest = 50;
@@ -98,7 +103,8 @@ void shorten_branches(Statement& statement) {
   if (yes.kind != Kind::Assign || no.kind != Kind::Assign || target == nullptr || no.target.variable() != target)
     return;
   const Expr value = if_else(statement.value, yes.value, no.value);
-  if (measure(value, nullptr).width > kWidest) return;
+  if (measure(value, nullptr).width > kWidest || is_same(yes.value, no.value))
+    return;  // Linters reject `a if c else a`.
   // It keeps both its writes, so that it stays on its own line.
   statement = {.kind = Kind::Assign, .target = yes.target, .value = value, .origins = std::move(statement.origins)};
 }
