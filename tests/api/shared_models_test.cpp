@@ -49,7 +49,8 @@ TEST_P(SharedModels, AreWrittenOrRefused) {
       EXPECT_TRUE(fs::is_empty(scratch.folder()));
     }
   }
-  for (const char* extension : {".onnx", ".pdmodel", ".json", ".tflite"}) EXPECT_TRUE(formats.contains(extension)) << extension;
+  for (const char* extension : {".onnx", ".pdmodel", ".json", ".tflite"})
+    EXPECT_TRUE(formats.contains(extension)) << extension;
 }
 
 INSTANTIATE_TEST_SUITE_P(Routes, SharedModels, testing::ValuesIn(routes()),

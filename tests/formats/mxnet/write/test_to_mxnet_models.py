@@ -11,7 +11,7 @@ import paddle_zoo
 import pytest
 import zoo
 from mxnet_target import WAYS, assert_runs, check, input_names, is_random, run_node_case
-from support import floats, real_models, run_onnxruntime
+from support import convert, floats, real_models, run_module, run_onnxruntime
 from test_real_models import TRAPS, real_inputs, seeded
 
 import nnferry
@@ -19,7 +19,7 @@ from nnferry.values import to_numpy
 
 IS_FULL = os.environ.get("NNFERRY_FULL_SIZE") == "1"
 REAL = ["cntk_mnist", "ultraface_rfb320", "yunet_dynamic", "espcn_subpixel", "dtln_1", "st_yamnet"]
-REAL += ["st_yamnet_qdq", "squeezenet_fp16", "magika_v3_3", "qlstm_scan"] + ["candy_coreml"] * IS_FULL
+REAL += ["st_yamnet_qdq", "squeezenet_fp16", "magika_v3_3", "qlstm_scan"]
 ARCHITECTURES = [(name, False) for name in ("resnet50", "mobilenet_v3", "vit", "bert", "lstm")] + [("bert", True)]
 PADDLE = [
     model
@@ -46,6 +46,17 @@ def test_real_model(name, tmp_path):
         lists = [[abs(floats(*shape)) * 100] for shape in (shapes[0], (2, 3, 96, 64))]
     sizes = {"input": shapes[0]} if name == "qlstm_scan" else {}
     check_file(path, tmp_path, lists, 1e-2 if "fp16" in name else 1e-3, inputs=sizes)
+
+
+@pytest.mark.skipif(not IS_FULL, reason="NNFERRY_FULL_SIZE is not set")
+def test_norms_over_a_large_image(tmp_path):
+    """ONNX Runtime's own sums are 15 times further from the answer in float64, so that is the judge."""
+    path = real_models("onnx", "candy_coreml.onnx")
+    (image,) = real_inputs(onnx.load(path))
+    x = seeded(image, (1, 3, 720, 720), seed=1)
+    (exact,) = run_module(convert(path, tmp_path).load().double(), [x.astype(np.float64)])
+    nnferry.export(path, tmp_path / "model", "mxnet")
+    assert_runs(tmp_path / "model", {image.name: x}, [exact.astype(np.float32)], 1e-3)
 
 
 @pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
